@@ -1,0 +1,4 @@
+add_subdirectory(cuda)
+if(GRADFUSE_BUILD_COMPILER)
+  add_subdirectory(interpreter)
+endif()

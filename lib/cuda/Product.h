@@ -1,0 +1,107 @@
+// Tiles and skeletons for matrix products.
+//
+// A product computes, for each group g and each of its P parts p,
+//
+//     acc[p][m, n] = sum over terms t and k of A_t[m, k] * B_t,p[k, n]
+//
+// and hands the sums to a `Body` that knows nothing of threads or fragments:
+//
+//     struct Body {
+//       // Where group g starts, for g in [0, groups]. Valid, or else all
+//       // kPoisoned, which makes every group empty and every sum NaN.
+//       int offset(int group) const;
+//       // For a gathered operand: the stored row that stands at `row`, or
+//       // kDropped for zeros. Called only with rows inside a group.
+//       int gatherA(int term, int row) const;
+//       int gatherB(int term, int row) const;
+//       // Reductions along a row of one tile. Starts as their identity.
+//       struct Partials { void mergeLane(unsigned mask, int laneXor); };
+//       // Once for each run of `lanes` columns, all of them in bounds.
+//       void epilogue(int group, int row, int column,
+//                     const float (&acc)[P][lanes], Partials &) const;
+//       // If `reducesRows`: once for each row of each tile, after merging.
+//       void finishRow(int row, int columnTile, const Partials &) const;
+//     };
+//
+// When M is ragged, the rows past the last offset get sums of zero and the
+// group kDropped (or NaN and kPoisoned). When K is ragged, `row` counts within
+// the group's own [M, N] result, and an empty group gets sums of zero.
+#pragma once
+
+#include "lib/cuda/Skeleton.h"
+
+#include <optional>
+#include <string_view>
+
+namespace gradfuse::cuda {
+
+enum class Ragged : uint8_t { None, M, K };
+
+/// A matrix as it is stored: rows of contiguous elements.
+struct MatrixOperand {
+  plan::View view;         ///< The start of a 16-byte aligned tensor.
+  int64_t offset = 0;      ///< From there to the matrix, in elements.
+  int64_t rowStride = 0;   ///< In elements.
+  int64_t groupStride = 0; ///< For B when M is ragged.
+  bool kContiguous = true; ///< Otherwise a stored row holds one k.
+  /// Stored rows are picked by the Body. Only the token axis is gathered: A's
+  /// M, or the K of either operand.
+  bool gathered = false;
+};
+
+struct ProductTerm {
+  plan::SizeExpr k; ///< Depends on a symbol only if no operand is kContiguous.
+  MatrixOperand a;
+  /// One for each part, or one for all if interleaved. They are laid out alike.
+  std::vector<MatrixOperand> b;
+};
+
+struct ProductProblem {
+  DType type = DType::BF16; ///< Of the operands; sums are f32.
+  Ragged ragged = Ragged::None;
+  int64_t groups = 1;
+  plan::SizeExpr m;
+  int64_t n = 0; ///< The columns of one part. At least 1.
+  int parts = 1; ///< 1 or 2.
+  /// Part p's column n is B's column `n * parts + p`.
+  bool interleaved = false;
+  std::vector<ProductTerm> terms; ///< Just one when K is ragged.
+  int lanes = 1;                  ///< 1, 2, 4 or 8; it divides `n`.
+  bool reducesRows = false;
+  /// What the epilogue loads and stores for each (row, column), in bytes.
+  int epilogueBytes = 0;
+  /// M and the total K, with a usual token count for their symbols.
+  int64_t typicalM = 0, typicalK = 0;
+};
+
+enum class MatmulMode : uint8_t { Auto, TensorCore, Scalar };
+
+struct ProductOptions {
+  std::string target = "sm_80";
+  MatmulMode mode = MatmulMode::Auto;
+  bool tf32 = false;
+  /// A tile's name, to be used for every product that it can serve.
+  std::string forcedTile;
+};
+
+struct TileChoice {
+  std::string name;    ///< Empty if the options cannot be met; `note` says why.
+  int64_t columns = 0; ///< Of one part, in one tile.
+  /// Into how many runs a dense product's K is best split, to fill the GPU.
+  int splitsOfK = 1;
+  std::string note; ///< For `--explain`, with the reason for any fallback.
+};
+
+/// Looks at no operand's `view`, so it can run before memory is planned.
+TileChoice chooseTile(const ProductProblem &problem,
+                      const ProductOptions &options);
+
+/// The names of all the tiles that `target` can run.
+std::vector<std::string> listTiles(std::string_view target);
+
+/// Nothing if `tile` cannot serve `problem`.
+std::optional<Skeleton> buildProductSkeleton(const ProductProblem &problem,
+                                             std::string_view tile,
+                                             std::string_view target);
+
+} // namespace gradfuse::cuda

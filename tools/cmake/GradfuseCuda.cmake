@@ -1,0 +1,8 @@
+# Only CUDA's headers are needed to build: the driver and NVRTC load at run time.
+find_path(GRADFUSE_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
+  HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
+  PATHS /usr/local/cuda
+  PATH_SUFFIXES include)
+add_library(gradfuse_cuda_headers INTERFACE)
+target_include_directories(gradfuse_cuda_headers SYSTEM INTERFACE
+  $<BUILD_INTERFACE:${GRADFUSE_CUDA_INCLUDE_DIR}>)

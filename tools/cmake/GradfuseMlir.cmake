@@ -1,0 +1,27 @@
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
+
+# Builds `target` against the shared MLIR, with one precompiled header for all.
+function(gradfuse_use_mlir target)
+  target_include_directories(${target} SYSTEM PRIVATE
+    ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE MLIR LLVM)
+  if(TARGET gradfuse_mlir_pch)
+    target_precompile_headers(${target} REUSE_FROM gradfuse_mlir_pch)
+  endif()
+  # A precompiled header serves executables only if they too are built as PIC.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${target} PRIVATE -fPIC $<$<CONFIG:Release>:-O1>)
+endfunction()
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/MlirPrecompiled.cpp CONTENT "")
+add_library(gradfuse_mlir_pch OBJECT ${PROJECT_BINARY_DIR}/MlirPrecompiled.cpp)
+target_include_directories(gradfuse_mlir_pch SYSTEM PRIVATE
+  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+set_target_properties(gradfuse_mlir_pch PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_compile_options(gradfuse_mlir_pch PRIVATE -fPIC $<$<CONFIG:Release>:-O1>)
+target_precompile_headers(gradfuse_mlir_pch PRIVATE
+  ${CMAKE_CURRENT_LIST_DIR}/MlirPrecompiled.h)
