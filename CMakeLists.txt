@@ -4,6 +4,7 @@ project(gradfuse VERSION 0.1.0 LANGUAGES C CXX)
 option(GRADFUSE_BUILD_COMPILER "Build the parts that need MLIR" ON)
 option(GRADFUSE_BUILD_SIMULATOR "Build the GPU simulator" ON)
 option(GRADFUSE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+set(GRADFUSE_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -21,6 +22,11 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/tools/cmake)
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -Wno-missing-field-initializers)
+if(GRADFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${GRADFUSE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${GRADFUSE_SANITIZE})
+endif()
 # Internal headers are named from the project's root.
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})

@@ -6,3 +6,6 @@ find_path(GRADFUSE_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
 add_library(gradfuse_cuda_headers INTERFACE)
 target_include_directories(gradfuse_cuda_headers SYSTEM INTERFACE
   $<BUILD_INTERFACE:${GRADFUSE_CUDA_INCLUDE_DIR}>)
+
+# For tests that read SASS.
+find_program(GRADFUSE_NVDISASM nvdisasm HINTS ${GRADFUSE_CUDA_INCLUDE_DIR}/../bin)
