@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gradfuse/DType.h"
+#include "gradfuse/Plan.h"
 #include "runtime/SizeExpr.h"
 
 #include <string>
@@ -16,7 +17,7 @@ struct Dim {
   int symbol = -1;
 };
 
-enum class Role : uint8_t { Input, Result, Cotangent, Gradient };
+using Role = TensorRole;
 
 /// One of the caller's tensors. Kernels see it dense and 16-byte aligned.
 struct TensorSpec {
@@ -72,6 +73,11 @@ struct Kernel {
   std::string cubin;  ///< Empty unless the plan carries its binaries.
 };
 
+/// A file of runtime/device, as it was when the plan was made.
+struct Header {
+  std::string name, text;
+};
+
 /// What a launch costs and where it came from, for reports.
 struct LaunchInfo {
   SizeExpr bytesRead, bytesWritten, matmulFlops;
@@ -122,6 +128,12 @@ struct PlanData {
   /// What each check of device data demands, by the number that it records.
   std::vector<std::string> checks;
   Phase forward, backward;
+  /// Leading dimensions of values inside the program. Like those of `tensors`,
+  /// each must stay under 2^31.
+  std::vector<Dim> innerDims;
+  /// What the kernels include, so that a stored plan outlives changes to
+  /// runtime/device. `makePlan` fills it in.
+  std::vector<Header> headers;
 };
 
 } // namespace gradfuse::plan

@@ -20,6 +20,7 @@ public:
 
   SizeExpr(int64_t constant = 0) : postfix{{Op::Constant, constant}} {}
   static SizeExpr symbol(int number);
+  static SizeExpr binary(Op op, const SizeExpr &lhs, const SizeExpr &rhs);
   /// Nothing if `tokens` is not one well-formed expression.
   static std::optional<SizeExpr> fromPostfix(std::vector<Token> tokens);
 
