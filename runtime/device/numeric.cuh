@@ -1,4 +1,4 @@
-// Element types, their roundings, and packed loads and stores.
+// Element types, their roundings, and the scalar maths of generated code.
 #pragma once
 
 namespace gf {
@@ -12,6 +12,7 @@ struct f16 {
 
 __device__ inline float nan() { return __int_as_float(0x7fffffff); }
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }
+constexpr float kLargestFloat = 3.40282347e38F;
 
 /// Rounds two floats to nearest even; `low` lands in the low half.
 template <class T>
@@ -42,6 +43,62 @@ __device__ inline float widen(f16 value) {
 template <class T>
 __device__ inline T narrow(float value) {
   return {static_cast<unsigned short>(packPair<T>(value, 0.0F))};
+}
+
+/// The nearest T, as a float.
+template <class T>
+__device__ inline float roundTo(float value) {
+  return widen(narrow<T>(value));
+}
+template <>
+__device__ inline float roundTo<bf16>(float value) {
+  return __uint_as_float(packPair<bf16>(0.0F, value));
+}
+
+/// Never merged into a fused multiply-add, so that a value has the same bits
+/// in every kernel that computes it.
+__device__ inline float mul(float lhs, float rhs) {
+  return __fmul_rn(lhs, rhs);
+}
+
+/// Within one unit in the last place.
+__device__ inline float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+/// A full-range estimate and one Newton step: exact where the quotient is a
+/// float, without the subroutine call that IEEE division costs.
+__device__ inline float divide(float lhs, float rhs) {
+  float estimate;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(estimate) : "f"(lhs), "f"(rhs));
+  const float refined =
+      fmaf(fmaf(-rhs, estimate, lhs), reciprocal(rhs), estimate);
+  return fabsf(refined) < infinity() && refined != 0.0F ? refined : estimate;
+}
+
+/// Unlike fmaxf and fminf, these pass NaN on.
+__device__ inline float maximum(float lhs, float rhs) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(lhs), "f"(rhs));
+  return result;
+}
+__device__ inline float minimum(float lhs, float rhs) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(lhs), "f"(rhs));
+  return result;
+}
+
+template <class T>
+__device__ inline T floorDivide(T lhs, T rhs) {
+  const T quotient = lhs / rhs;
+  return quotient - (quotient * rhs != lhs && (lhs < 0) != (rhs < 0));
+}
+
+template <class T>
+__device__ inline T floorModulo(T lhs, T rhs) {
+  return lhs - floorDivide(lhs, rhs) * rhs;
 }
 
 } // namespace gf

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "lib/cuda/Product.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace mlir {
+class OpPassManager;
+}
+
+namespace mlir::gf {
+
+struct PipelineOptions {
+  std::string entry;
+  bool grad = false;
+  std::vector<std::string> wrt, of, accumulate;
+  bool strict = false;
+  bool fuse = true;
+  bool leastMemory = false;
+  /// The most that one chunk of a projection's logits may take.
+  int64_t chunkBytes = int64_t{640} << 20;
+  gradfuse::cuda::ProductOptions products;
+};
+
+/// Everything from a user's program to kernels with their buffers.
+void buildPipeline(OpPassManager &manager, const PipelineOptions &options);
+
+/// Registers `buildPipeline` as `--gf-pipeline`.
+void registerPipeline();
+
+} // namespace mlir::gf
