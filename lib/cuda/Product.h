@@ -21,6 +21,9 @@
 //                     const float (&acc)[P][lanes], Partials &) const;
 //       // If `reducesRows`: once for each row of each tile, after merging.
 //       void finishRow(int row, int columnTile, const Partials &) const;
+//       // Optional: asks L2 for what `epilogue` will load there, with
+//       // `gf::prefetchToL2`. Called early, for some of the runs.
+//       void prefetch(int group, int row, int column) const;
 //     };
 //
 // When M is ragged, the rows past the last offset get sums of zero and the
@@ -30,7 +33,9 @@
 
 #include "lib/cuda/Skeleton.h"
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
 
 namespace gradfuse::cuda {
@@ -76,14 +81,6 @@ struct ProductProblem {
 
 enum class MatmulMode : uint8_t { Auto, TensorCore, Scalar };
 
-struct ProductOptions {
-  std::string target = "sm_80";
-  MatmulMode mode = MatmulMode::Auto;
-  bool tf32 = false;
-  /// A tile's name, to be used for every product that it can serve.
-  std::string forcedTile;
-};
-
 struct TileChoice {
   std::string name;    ///< Empty if the options cannot be met; `note` says why.
   int64_t columns = 0; ///< Of one part, in one tile.
@@ -92,9 +89,25 @@ struct TileChoice {
   std::string note; ///< For `--explain`, with the reason for any fallback.
 };
 
+struct ProductOptions {
+  std::string target = "sm_80";
+  MatmulMode mode = MatmulMode::Auto;
+  bool tf32 = false;
+  /// A tile's name, to be used for every product that it can serve.
+  std::string forcedTile;
+  /// If set, picks among `rankTiles`' choices in place of the model.
+  std::function<size_t(const ProductProblem &, std::span<const TileChoice>)>
+      pick;
+};
+
 /// Looks at no operand's `view`, so it can run before memory is planned.
 TileChoice chooseTile(const ProductProblem &problem,
                       const ProductOptions &options);
+
+/// Every tile that the options allow and that can serve `problem`, with the
+/// one that `chooseTile` would pick first. Ignores `forcedTile`.
+std::vector<TileChoice> rankTiles(const ProductProblem &problem,
+                                  const ProductOptions &options);
 
 /// The names of all the tiles that `target` can run.
 std::vector<std::string> listTiles(std::string_view target);

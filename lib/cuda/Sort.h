@@ -28,7 +28,7 @@ struct SortStage {
   bool readsKeys = false;
 };
 
-/// At most three launches, whatever the number of keys.
+/// Two launches, whatever the number of keys.
 std::vector<SortStage> buildSortStages(const SortProblem &problem);
 
 } // namespace gradfuse::cuda

@@ -1,0 +1,207 @@
+// Ranks tiles by a small model of one multiprocessor: a tile's main loop is
+// bound by its instructions or by L2, its epilogue by DRAM, and the tiles run
+// in whole waves. The unit is cycles, but only the order means anything.
+#include "lib/cuda/Tiles.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace gradfuse::cuda {
+namespace {
+
+constexpr int kMostSplits = 32;
+constexpr int64_t kShortestSplit = 512;
+constexpr double kFillCycles = 1500; ///< Until a pipeline's first stage lands.
+constexpr double kLaunchCycles = 5000; ///< Of the kernel that sums the splits.
+/// The part of an epilogue that another tile's main loop cannot hide.
+constexpr double kExposed = 0.3;
+/// Up to this many columns, most of a wgmma tile would be padding.
+constexpr int64_t kNarrowColumns = 64;
+
+struct Candidate {
+  Tile tile;
+  int splits = 1;
+  double cycles = 0;
+};
+
+double peakRate(MainLoop loop, const Gpu &gpu) {
+  switch (loop) {
+  case MainLoop::Fma:
+    return gpu.fmaRate;
+  case MainLoop::Mma:
+    return gpu.mmaRate;
+  case MainLoop::Tf32:
+    return gpu.mmaRate / 2;
+  case MainLoop::Wgmma:
+    break;
+  }
+  return 2048;
+}
+
+/// The tiles that cover `length` in `groups` runs. Uneven runs each waste half
+/// a tile.
+double tilesAlong(double length, double tile, double groups) {
+  return groups > 1
+             ? std::max(length / tile + groups / 2, std::min(length, groups))
+             : std::ceil(length / tile);
+}
+
+double modelCycles(const ProductProblem &problem, const Gpu &gpu,
+                   const Tile &tile, int splits) {
+  const auto m = static_cast<double>(std::max<int64_t>(problem.typicalM, 1));
+  const auto n = static_cast<double>(problem.n * problem.parts);
+  const auto groups = static_cast<double>(problem.groups);
+  const double runsOfK = problem.ragged == Ragged::K ? groups : splits;
+  const double tiles =
+      tilesAlong(m, tile.rows, problem.ragged == Ragged::M ? groups : 1) *
+      std::ceil(n / tile.columns) * runsOfK;
+  const double depth = tile.depth(problem.type);
+  const double steps =
+      tilesAlong(static_cast<double>(problem.typicalK), depth, runsOfK) /
+      runsOfK;
+
+  const double sums = tile.rows * tile.columns;
+  const double mainLoop =
+      steps *
+      std::max(sums * depth / (peakRate(tile.loop, gpu) * tile.efficiency),
+               tile.stageBytes() / gpu.l2Bytes);
+  // A split's sums are written in f32, and read again.
+  const double bytesPerSum =
+      splits > 1 ? 8 : 1.0 * problem.epilogueBytes / problem.parts;
+  const double rest = kFillCycles + sums * bytesPerSum / gpu.dramBytes;
+
+  const double waves = std::ceil(tiles / gpu.multiprocessors);
+  const double serial = mainLoop + rest;
+  const double overlapped =
+      std::max(mainLoop, rest) + kExposed * std::min(mainLoop, rest);
+  const bool overlaps = tile.blocksPerSm > 1 || tile.takesTurns;
+  return serial + (waves - 1) * (overlaps ? overlapped : serial) +
+         (splits > 1 ? kLaunchCycles : 0);
+}
+
+/// A split is posed as a ragged K, which only such operands copy at full width.
+int mostSplits(const ProductProblem &problem) {
+  if (problem.ragged != Ragged::None || problem.terms.size() != 1 ||
+      problem.terms[0].a.kContiguous || problem.terms[0].b[0].kContiguous)
+    return 1;
+  return static_cast<int>(
+      std::clamp<int64_t>(problem.typicalK / kShortestSplit, 1, kMostSplits));
+}
+
+Candidate withBestSplit(const ProductProblem &problem, const Gpu &gpu,
+                        const Tile &tile) {
+  Candidate best{tile, 1, modelCycles(problem, gpu, tile, 1)};
+  for (int splits = 2; splits <= mostSplits(problem); ++splits) {
+    // A split costs workspace and a launch, so it must gain clearly.
+    const double cycles = 1.25 * modelCycles(problem, gpu, tile, splits);
+    if (cycles < best.cycles)
+      best = {tile, splits, cycles};
+  }
+  return best;
+}
+
+bool usesTensorCores(const ProductProblem &problem,
+                     const ProductOptions &options) {
+  return options.mode != MatmulMode::Scalar &&
+         (problem.type != DType::F32 || options.tf32);
+}
+
+/// Why a GPU that has wgmma does without it. Empty if it does not.
+std::string whyNoWgmma(const ProductProblem &problem, const Tile &tile) {
+  if (std::string reason = whyUnfit(tile, problem); !reason.empty())
+    return reason;
+  if (problem.n * problem.parts <= kNarrowColumns)
+    return "it has only " + std::to_string(problem.n * problem.parts) +
+           " columns";
+  return {};
+}
+
+TileChoice describe(const ProductProblem &problem, const Candidate &candidate,
+                    const std::string &remarks) {
+  const Tile &tile = candidate.tile;
+  std::string note = "tile " + std::string(tile.name) + ", " +
+                     std::to_string(tile.stages) + " stages of depth " +
+                     std::to_string(tile.depth(problem.type));
+  if (candidate.splits > 1)
+    note += ", K split in " + std::to_string(candidate.splits);
+  int alignment = 16;
+  for (const ProductTerm &term : problem.terms)
+    for (const bool isA : {true, false})
+      alignment = std::min(alignment, accessOf(problem, term, isA).alignment);
+  if (alignment < 16)
+    note += "; an operand is loaded " + std::to_string(alignment) +
+            " bytes at a time, since its rows are not 16-byte aligned";
+  return {std::string(tile.name), tile.columns / problem.parts,
+          candidate.splits, note + remarks};
+}
+
+} // namespace
+
+std::vector<TileChoice> rankTiles(const ProductProblem &problem,
+                                  const ProductOptions &options) {
+  const Gpu gpu = describeGpu(options.target);
+  const bool tensorCores = usesTensorCores(problem, options);
+  if (options.mode == MatmulMode::TensorCore && !tensorCores)
+    return {};
+
+  std::vector<Candidate> candidates;
+  std::string noWgmma;
+  for (const Tile &tile : tilesFor(gpu)) {
+    if ((tile.loop != MainLoop::Fma) != tensorCores)
+      continue;
+    if (tile.loop == MainLoop::Wgmma)
+      noWgmma = whyNoWgmma(problem, tile);
+    if (whyUnfit(tile, problem).empty())
+      candidates.push_back(withBestSplit(problem, gpu, tile));
+  }
+  const MainLoop favoured = noWgmma.empty() ? MainLoop::Wgmma : MainLoop::Mma;
+  std::ranges::sort(candidates, {}, [&](const Candidate &candidate) {
+    return std::tuple(candidate.tile.loop != favoured, candidate.cycles,
+                      candidate.tile.name);
+  });
+
+  std::vector<TileChoice> choices;
+  for (const Candidate &candidate : candidates) {
+    const bool fellBack =
+        !noWgmma.empty() && candidate.tile.loop != MainLoop::Wgmma;
+    choices.push_back(
+        describe(problem, candidate,
+                 fellBack ? "; falls back from wgmma: " + noWgmma : ""));
+  }
+  return choices;
+}
+
+TileChoice chooseTile(const ProductProblem &problem,
+                      const ProductOptions &options) {
+  const std::vector<TileChoice> ranked = rankTiles(problem, options);
+  if (ranked.empty())
+    return {.note = "tensor cores would round its f32 operands to tf32, which "
+                    "was not allowed; pass --tf32, or use --matmul=auto"};
+  if (options.forcedTile.empty())
+    return ranked[options.pick ? options.pick(problem, ranked) : 0];
+
+  const Gpu gpu = describeGpu(options.target);
+  const std::vector<Tile> tiles = tilesFor(gpu);
+  const auto forced = std::ranges::find(tiles, options.forcedTile, &Tile::name);
+  if (forced == tiles.end()) {
+    std::string names;
+    for (const Tile &tile : tiles)
+      names += (names.empty() ? "" : ", ") + std::string(tile.name);
+    return {.note = options.target + " has no tile '" + options.forcedTile +
+                    "'; it has " + names};
+  }
+  std::string reason = whyUnfit(*forced, problem);
+  // A forced tile never changes the rounding or overrides --matmul.
+  if (reason.empty() &&
+      (forced->loop == MainLoop::Fma ? options.mode == MatmulMode::TensorCore
+                                     : !usesTensorCores(problem, options)))
+    reason = "--matmul and --tf32 do not allow it";
+  if (reason.empty())
+    return describe(problem, withBestSplit(problem, gpu, *forced), "; forced");
+  TileChoice choice = ranked.front();
+  choice.note += "; " + options.forcedTile + " cannot serve it: " + reason;
+  return choice;
+}
+
+} // namespace gradfuse::cuda

@@ -1,0 +1,115 @@
+// From accumulators to the Body. Sums pass through shared memory, as rows of
+// `kTileN` floats, so that neighbouring threads get neighbouring runs of one
+// row whatever layout the multiplier left them in.
+#pragma once
+
+#include "product_schedule.cuh"
+
+namespace gf {
+
+/// Where a sum is staged. The permutation spreads over all banks both a
+/// fragment's 4 rows of 32 bytes and a row read at a stride of 32 or 64 bytes.
+template <class Config>
+__device__ inline unsigned stagedOffset(unsigned row, unsigned column) {
+  return row * Config::kTileN * 4 +
+         (column * 4 ^ column / 32 % 4 * 16 ^ row % 4 * 32);
+}
+
+/// From `stagedOffset(r, c)` to `stagedOffset(r + rows, c + columns)`, for a
+/// multiple of 4 rows and a sum of columns that does not carry.
+template <class Config>
+__device__ inline unsigned moveStaged(unsigned offset, unsigned rows,
+                                      unsigned columns) {
+  const unsigned moved = stagedOffset<Config>(rows, columns);
+  return (offset ^ moved % 128) + moved / 128 * 128;
+}
+
+/// Runs the Body on a tile's rows with a team of `kThreads`, in whole warps.
+template <class Config, int kThreads>
+class Epilogue {
+  static constexpr int kLanes = Config::kLanes;
+  static constexpr int kColumns = Config::kTileN / Config::kParts;
+  static constexpr int kRuns = kColumns / kLanes;
+  static constexpr int kThreadsPerRow = kRuns < 32 ? kRuns : 32;
+  static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
+
+public:
+  /// Finishes `kRows` rows from the tile's `firstRow`, staged at `staged`. The
+  /// loops stay rolled, so the kernel holds one copy of the Body.
+  template <int kRows, class Body>
+  __device__ static void finish(const Body &body, const Tile &tile,
+                                int firstRow, unsigned staged,
+                                unsigned thread) {
+    static_assert(kRows % kRowsPerPass == 0);
+    const int rows = min(kRows, tile.rowEnd - tile.row - firstRow);
+    const int firstColumn = tile.columnTile * kColumns;
+#pragma unroll 1
+    for (int pass = 0; pass < rows; pass += kRowsPerPass) {
+      const int stagedRow = pass + thread / kThreadsPerRow;
+      const int row = tile.row + firstRow + stagedRow;
+      typename Body::Partials partials{};
+#pragma unroll 1
+      for (int run = 0; run < kRuns; run += kThreadsPerRow) {
+        const int column = (run + thread % kThreadsPerRow) * kLanes;
+        if (stagedRow < rows && inColumns(firstColumn + column)) {
+          float sums[Config::kParts][kLanes];
+          loadRun(staged, stagedRow, column, sums);
+          body.epilogue(tile.group, row, firstColumn + column, sums, partials);
+        }
+      }
+      if constexpr (Config::kReducesRows) {
+#pragma unroll
+        for (int distance = 1; distance < kThreadsPerRow; distance *= 2)
+          partials.mergeLane(kAllLanes, distance);
+        if (stagedRow < rows && thread % kThreadsPerRow == 0)
+          body.finishRow(row, tile.columnTile, partials);
+      }
+    }
+  }
+
+  /// Lets a Body that has `prefetch` ask for what its epilogue will load: once
+  /// for every 32 columns, which is 64 bytes of a 16-bit tensor.
+  template <class Body>
+  __device__ static auto prefetch(const Body &body, const Tile &tile,
+                                  unsigned thread)
+      -> decltype(body.prefetch(0, 0, 0)) {
+    constexpr int kPerRow = kColumns / 32;
+    const int column = tile.columnTile * kColumns + thread % kPerRow * 32;
+    const int rows = min(Config::kTileM, tile.rowEnd - tile.row);
+#pragma unroll 1
+    for (int row = thread / kPerRow; row < rows && inColumns(column);
+         row += kThreads / kPerRow)
+      body.prefetch(tile.group, tile.row + row, column);
+  }
+  template <class... Ignored>
+  __device__ static void prefetch(const Ignored &...) {}
+
+private:
+  __device__ static bool inColumns(int column) {
+    return Config::kColumns % kColumns == 0 || column < Config::kColumns;
+  }
+
+  __device__ static void loadRun(unsigned staged, int row, int column,
+                                 float (&sums)[Config::kParts][kLanes]) {
+    // Interleaved parts are one stretch of sums, and separate ones are two.
+    constexpr int kInterleave = Config::kParts / Config::kPieces;
+    constexpr int kStretch = kLanes * kInterleave;
+    constexpr int kVector = kStretch < 4 ? kStretch : 4;
+    const unsigned offset = stagedOffset<Config>(row, column * kInterleave);
+#pragma unroll
+    for (int piece = 0; piece < Config::kPieces; ++piece) {
+      unsigned words[kStretch];
+#pragma unroll
+      for (int i = 0; i < kStretch; i += kVector)
+        loadShared<kVector>(
+            staged + moveStaged<Config>(offset, 0, piece * kColumns + i),
+            words + i);
+#pragma unroll
+      for (int i = 0; i < kStretch; ++i)
+        sums[piece + i % kInterleave][i / kInterleave] =
+            __uint_as_float(words[i]);
+    }
+  }
+};
+
+} // namespace gf
