@@ -1,0 +1,65 @@
+// The attributes on a program's functions, arguments and results.
+#pragma once
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+
+#include <string>
+
+namespace mlir::gf {
+
+/// String, on an argument or result: its name in files, the API and messages.
+constexpr StringLiteral kNameAttr = "gf.name";
+/// Unit or a type, on an argument: differentiate with respect to it.
+constexpr StringLiteral kGradAttr = "gf.grad";
+/// String, on a result: the argument whose memory it takes over.
+constexpr StringLiteral kOverwritesAttr = "gf.overwrites";
+/// Symbol, on a function: the function that is its derivative rule.
+constexpr StringLiteral kVjpAttr = "gf.vjp";
+
+// What gf-differentiate adds.
+
+/// Symbol, on a forward function: its backward.
+constexpr StringLiteral kBackwardAttr = "gf.backward";
+/// Unit, on forward's last results and, in that order, backward's last
+/// arguments. These have no name.
+constexpr StringLiteral kSavedAttr = "gf.saved";
+/// Unit, on an argument of backward: a result's cotangent.
+constexpr StringLiteral kCotangentAttr = "gf.cotangent";
+/// Unit, on an argument of backward: an f32 tensor that a gradient is added to.
+constexpr StringLiteral kAccumulatorAttr = "gf.accumulator";
+
+constexpr StringLiteral kForwardSuffix = ".forward";
+constexpr StringLiteral kBackwardSuffix = ".backward";
+
+/// "grad.x" for "x".
+std::string getGradientName(StringRef name);
+/// Its gf.name, or else "arg0", "arg1", ...
+std::string getArgumentName(func::FuncOp func, unsigned index);
+/// Its gf.name, or else "result0", "result1", ...
+std::string getResultName(func::FuncOp func, unsigned index);
+bool isSavedArgument(func::FuncOp func, unsigned index);
+bool isSavedResult(func::FuncOp func, unsigned index);
+
+/// A plain function, or the two that differentiation made of it.
+struct Entry {
+  func::FuncOp forward;
+  /// Null for a plain function.
+  func::FuncOp backward;
+
+  /// The function's name before differentiation.
+  StringRef getName() const;
+};
+
+/// Every public function, with each backward beside its forward.
+SmallVector<Entry> getEntries(ModuleOp module);
+/// The entry called `name`, or the only one if that is empty. On failure the
+/// error lists the choices.
+FailureOr<Entry> findEntry(ModuleOp module, StringRef name = {});
+
+/// Gives the public functions' unnamed arguments the names that they have in
+/// `source`, the text that `module` was parsed from. Call it right after
+/// parsing: MLIR does not keep those names.
+void nameArgumentsFromSource(ModuleOp module, StringRef source);
+
+} // namespace mlir::gf

@@ -1,0 +1,51 @@
+// The reference interpreter: naive on purpose, so that it is plainly right.
+#pragma once
+
+#include "gradfuse/DType.h"
+#include "lib/interpreter/Scalar.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/Error.h"
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace mlir::gf {
+
+/// A dense row-major tensor, with every element held in 64 bits.
+struct HostTensor {
+  gradfuse::DType dtype{};
+  std::vector<int64_t> shape;
+  std::vector<Scalar> elements;
+
+  /// Reads as many packed elements as `shape` has.
+  static HostTensor fromBytes(gradfuse::DType dtype, std::vector<int64_t> shape,
+                              const void *data);
+  /// Packs the elements, rounding them to `dtype`.
+  std::vector<std::byte> toBytes() const;
+};
+
+using HostTensors = std::map<std::string, HostTensor, std::less<>>;
+
+/// The DType of an element type that the dialect allows.
+gradfuse::DType getDType(Type elementType);
+
+struct InterpreterOptions {
+  /// The function to run, if there are several.
+  std::string entry;
+  /// Computes in f64 and never rounds, whatever the types say.
+  bool f64 = false;
+};
+
+/// Runs a plain function, or a forward and then its backward, at any stage up
+/// to fusion. `module` is not changed.
+///
+/// `inputs` holds the arguments and cotangents by name; others are ignored. A
+/// sole scalar cotangent defaults to 1. Returns the results and the gradients.
+/// A bad input, or a value that fails a gf.check, is an error.
+llvm::Expected<HostTensors> interpret(ModuleOp module,
+                                      const HostTensors &inputs,
+                                      const InterpreterOptions &options = {});
+
+} // namespace mlir::gf
