@@ -14,6 +14,7 @@ struct detail::Access {
   static Handle wrap(auto contents) {
     return Handle(std::move(contents));
   }
+  static Plan wrapValid(plan::PlanData data);
   static const auto &impl(const auto &handle) { return handle.impl; }
   static const auto &state(const auto &call) { return call.state; }
   static const auto &backend(const auto &device) { return device.backend; }

@@ -6,17 +6,19 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 struct CUstream_st; // NOLINT(readability-identifier-naming): CUDA's own name.
 
 namespace gradfuse {
-namespace detail {
+namespace runtime {
+class Executor;
 struct CallState;
 struct ReleaseCall {
   void operator()(CallState *state) const;
 };
 using CallHandle = std::unique_ptr<CallState, ReleaseCall>;
-} // namespace detail
+} // namespace runtime
 
 /// A `cudaStream_t` or `CUstream`. Null is the legacy default stream.
 using Stream = CUstream_st *;
@@ -25,23 +27,24 @@ using Stream = CUstream_st *;
 class Call {
 public:
   /// Waits for the call's stream, then reports a bad offset, label or index
-  /// that its kernels have met since the last check.
+  /// that its kernels met.
   Result<void> check() const;
-  /// The same for a captured call, whose graph was launched on `stream`.
+  /// The same for a captured call, whose graph was launched on `stream`. It
+  /// covers the replays since the last check.
   Result<void> check(Stream stream) const;
 
 private:
   friend detail::Access;
   friend class Saved;
-  explicit Call(detail::CallHandle state) : state(std::move(state)) {}
-  detail::CallHandle state;
+  explicit Call(runtime::CallHandle state) : state(std::move(state)) {}
+  runtime::CallHandle state;
 };
 
 /// A forward call, with what backward needs of it: the values that it saved and
 /// the inputs that backward reads. Dropping it frees those for reuse.
 class Saved : public Call {
   friend detail::Access;
-  explicit Saved(detail::CallHandle state) : Call(std::move(state)) {}
+  explicit Saved(runtime::CallHandle state) : Call(std::move(state)) {}
 };
 
 /// Device memory of the caller's, aligned to 16 bytes.
@@ -96,9 +99,9 @@ public:
 
 private:
   friend detail::Access;
-  struct Impl;
-  explicit Executable(std::shared_ptr<Impl> impl) : impl(std::move(impl)) {}
-  std::shared_ptr<Impl> impl;
+  explicit Executable(std::shared_ptr<runtime::Executor> executor)
+      : executor(std::move(executor)) {}
+  std::shared_ptr<runtime::Executor> executor;
 };
 
 } // namespace gradfuse
