@@ -12,16 +12,30 @@ add_custom_command(OUTPUT EmbeddedHeaders.inc
   VERBATIM)
 
 add_library(gradfuse_runtime STATIC
+  Arguments.cpp
   DLPack.cpp
+  Device.cpp
+  Enqueue.cpp
+  Executable.cpp
+  Executor.cpp
   Hash.cpp
   Layout.cpp
+  MemoryPool.cpp
+  Placement.cpp
   Plan.cpp
   Result.cpp
+  Schedule.cpp
   ShapeBinder.cpp
   SizeExpr.cpp
+  StatusPool.cpp
   Strides.cpp
   Tensor.cpp
+  Timing.cpp
   Validate.cpp
+  cuda/CudaBackend.cpp
+  cuda/CudaProgram.cpp
+  cuda/Driver.cpp
+  cuda/Gpu.cpp
   files/Files.cpp
   files/PlanFile.cpp
   files/Safetensors.cpp

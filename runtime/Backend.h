@@ -1,0 +1,104 @@
+// What the executor needs of a kind of device.
+#pragma once
+
+#include "gradfuse/Executable.h"
+#include "gradfuse/Result.h"
+#include "runtime/Frame.h"
+#include "runtime/PlanData.h"
+#include "runtime/Strides.h"
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace gradfuse::runtime {
+
+/// A stream as it stands during one call.
+struct Queue {
+  Stream stream = nullptr;
+  /// Equal for two calls only if the later one's work runs after the earlier's.
+  uint64_t identity = 0;
+  /// The graph capture that the stream is in, or 0.
+  uint64_t capture = 0;
+};
+
+/// A point on a stream.
+struct Event {
+  void *handle = nullptr;
+};
+
+enum class Direction : uint8_t { ToDevice, ToHost, OnDevice };
+
+/// A plan's kernels, loaded.
+class Program {
+public:
+  virtual ~Program() = default;
+  virtual Result<void> launch(const plan::Launch &launch, int64_t blocks,
+                              const Frame &frame, Stream stream) const = 0;
+  virtual Result<void> copy(const StridedCopy &copy, Stream stream) const = 0;
+};
+
+/// Thread-safe. Its methods, and a `Program`'s, run inside a `Scope`. Those
+/// that release something cannot fail: the device is then already lost.
+class Backend {
+public:
+  struct Description {
+    std::string name, target;
+    Place place;
+  };
+
+  /// Makes the device this thread's current one, and then undoes that.
+  class Scope {
+  public:
+    explicit Scope(const Backend &backend)
+        : backend(backend), entered(backend.enter()) {}
+    Scope(const Scope &) = delete;
+    Scope &operator=(const Scope &) = delete;
+    ~Scope() {
+      if (entered && *entered)
+        backend.leave();
+    }
+    explicit operator bool() const { return static_cast<bool>(entered); }
+    const Error &error() const { return entered.error(); }
+
+  private:
+    const Backend &backend;
+    Result<bool> entered;
+  };
+
+  virtual ~Backend() = default;
+  virtual const Description &description() const = 0;
+  virtual Result<std::unique_ptr<Program>>
+  load(const plan::PlanData &plan) const = 0;
+
+  virtual Result<Address> allocate(int64_t bytes) const = 0;
+  /// The device must have finished with the memory.
+  virtual void free(Address memory) const = 0;
+  /// These two take effect in stream order, and do not wait.
+  virtual Result<Address> allocateOn(Stream stream, int64_t bytes) const = 0;
+  virtual void freeOn(Stream stream, Address memory) const = 0;
+
+  virtual Result<void> copy(Address to, Address from, int64_t bytes,
+                            Direction direction, Stream stream) const = 0;
+  virtual Result<void> zero(Address to, int64_t bytes, Stream stream) const = 0;
+
+  virtual Result<Queue> queueOf(Stream stream) const = 0;
+  virtual Result<void> synchronize(Stream stream) const = 0;
+  virtual Result<void> synchronizeAll() const = 0;
+
+  enum class Timed : bool { No, Yes };
+  virtual Result<Event> createEvent(Timed timed) const = 0;
+  virtual void destroy(Event event) const = 0;
+  virtual Result<void> record(Event event, Stream stream) const = 0;
+  /// Makes the stream wait, and not the host.
+  virtual Result<void> waitFor(Event event, Stream stream) const = 0;
+  virtual bool hasPassed(Event event) const = 0;
+  virtual Result<double> millisecondsBetween(Event start, Event end) const = 0;
+
+protected:
+  /// Whether it changed something that `leave` must undo.
+  virtual Result<bool> enter() const = 0;
+  virtual void leave() const = 0;
+};
+
+} // namespace gradfuse::runtime

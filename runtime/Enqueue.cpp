@@ -1,0 +1,83 @@
+#include "runtime/Enqueue.h"
+
+#include "runtime/Errors.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace gradfuse::runtime {
+namespace {
+
+thread_local LaunchObserver *observer = nullptr;
+
+Result<void> runLaunch(const plan::Launch &launch, const PhaseCall &call) {
+  const std::string &name = call.plan.kernels[launch.kernel].name;
+  const auto blocks = evaluateSize(launch.blocks, call.frame.symbols);
+  GRADFUSE_TRY(blocks);
+  if (*blocks == 0)
+    return {};
+  if (observer)
+    GRADFUSE_TRY(observer->before(name, call.stream));
+  if (const auto launched =
+          call.program.launch(launch, *blocks, call.frame, call.stream);
+      !launched)
+    return about("kernel " + name, launched.error());
+  return observer ? observer->after(call.stream) : Result<void>();
+}
+
+/// `first` is the place of the body's first launch among the phase's.
+Result<void> runRepeat(const plan::Repeat &repeat, size_t first,
+                       const PhaseCall &call) {
+  std::vector<int64_t> &symbols = call.frame.symbols;
+  const auto rows = evaluateSize(repeat.rows, symbols);
+  GRADFUSE_TRY(rows);
+  for (int64_t begin = 0; begin < *rows; begin += symbols[repeat.countSymbol]) {
+    symbols[repeat.beginSymbol] = begin;
+    symbols[repeat.countSymbol] = std::min(repeat.chunkRows, *rows - begin);
+    for (size_t i = 0; i < repeat.body.size(); ++i)
+      if (call.placement.runs(first + i))
+        GRADFUSE_TRY(runLaunch(repeat.body[i], call));
+  }
+  return {};
+}
+
+Result<void> runSteps(const plan::Phase &phase, const PhaseCall &call) {
+  size_t next = 0;
+  for (const plan::Step &step : phase.steps) {
+    if (const auto *repeat = std::get_if<plan::Repeat>(&step)) {
+      GRADFUSE_TRY(runRepeat(*repeat, next, call));
+      next += repeat->body.size();
+    } else if (call.placement.runs(next++)) {
+      GRADFUSE_TRY(runLaunch(std::get<plan::Launch>(step), call));
+    }
+  }
+  return {};
+}
+
+} // namespace
+
+LaunchObserver::LaunchObserver() : outer(std::exchange(observer, this)) {}
+LaunchObserver::~LaunchObserver() { observer = outer; }
+
+Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call) {
+  for (const Placement::Staged &staged : call.placement.staged()) {
+    const auto [offset, bytes] = call.placement.stagingOf(staged.tensor);
+    const Address dense = call.workspace + offset;
+    if (staged.zero)
+      GRADFUSE_TRY(call.backend.zero(dense, bytes, call.stream));
+    if (staged.copyIn)
+      GRADFUSE_TRY(call.program.copy(
+          packing(*call.arguments[staged.tensor], dense), call.stream));
+  }
+  GRADFUSE_TRY(runSteps(phase, call));
+  for (const Placement::Staged &staged : call.placement.staged()) {
+    const Address dense =
+        call.workspace + call.placement.stagingOf(staged.tensor).address;
+    if (staged.copyOut)
+      GRADFUSE_TRY(call.program.copy(
+          unpacking(dense, *call.arguments[staged.tensor]), call.stream));
+  }
+  return {};
+}
+
+} // namespace gradfuse::runtime

@@ -1,0 +1,43 @@
+// Putting one phase's work on a stream.
+#pragma once
+
+#include "gradfuse/Result.h"
+#include "runtime/Arguments.h"
+#include "runtime/Backend.h"
+#include "runtime/Frame.h"
+#include "runtime/Placement.h"
+
+#include <string_view>
+
+namespace gradfuse::runtime {
+
+struct PhaseCall {
+  const Backend &backend;
+  const Program &program;
+  const plan::PlanData &plan;
+  const Arguments &arguments;
+  const Placement &placement;
+  Frame &frame;
+  Address workspace;
+  Stream stream;
+};
+
+/// Packs the staged inputs, runs the steps, and unpacks the staged outputs.
+Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call);
+
+/// Hears of each of the plan's launches that this thread makes while it lives.
+class LaunchObserver {
+public:
+  LaunchObserver();
+  LaunchObserver(const LaunchObserver &) = delete;
+  LaunchObserver &operator=(const LaunchObserver &) = delete;
+  virtual ~LaunchObserver();
+
+  virtual Result<void> before(std::string_view kernel, Stream stream) = 0;
+  virtual Result<void> after(Stream stream) = 0;
+
+private:
+  LaunchObserver *outer;
+};
+
+} // namespace gradfuse::runtime

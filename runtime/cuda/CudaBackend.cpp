@@ -1,0 +1,266 @@
+#include "runtime/cuda/CudaBackend.h"
+
+#include "runtime/Errors.h"
+#include "runtime/cuda/CudaProgram.h"
+#include "runtime/cuda/Driver.h"
+#include "runtime/cuda/Gpu.h"
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+namespace gradfuse::runtime {
+namespace {
+
+constexpr int kOldestCapability = 80;
+
+CUevent handleOf(Event event) { return static_cast<CUevent>(event.handle); }
+
+uint64_t identityOf(Stream stream) {
+  if (stream != CU_STREAM_PER_THREAD)
+    return addressOf(stream ? stream : CU_STREAM_LEGACY);
+  // Real handles are aligned pointers, and the legacy stream's is 1.
+  static std::atomic<uint64_t> threads = 0;
+  thread_local const uint64_t identity = 2 * ++threads + 1;
+  return identity;
+}
+
+/// By default, allocating or polling an event breaks any thread's graph
+/// capture. Ours never concern work that is being captured.
+class OutsideCapture {
+public:
+  explicit OutsideCapture(const Driver &driver) : driver(driver) {
+    driver.callThreadExchangeStreamCaptureMode(&mode);
+  }
+  OutsideCapture(const OutsideCapture &) = delete;
+  OutsideCapture &operator=(const OutsideCapture &) = delete;
+  ~OutsideCapture() { driver.callThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  const Driver &driver;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+class CudaBackend final : public Backend {
+public:
+  explicit CudaBackend(const Driver &driver) : driver(driver) {}
+  CudaBackend(const CudaBackend &) = delete;
+  CudaBackend &operator=(const CudaBackend &) = delete;
+  ~CudaBackend() override {
+    if (context)
+      driver.callDevicePrimaryCtxRelease(device);
+  }
+
+  Result<void> open(int ordinal) {
+    int count = 0;
+    GRADFUSE_TRY(driver.check(driver.callDeviceGetCount(&count), "count GPUs"));
+    if (ordinal < 0 || ordinal >= count)
+      return makeError(ErrorCode::Unavailable, "there is no GPU ", ordinal,
+                       ": the driver sees ", count,
+                       "; check CUDA_VISIBLE_DEVICES");
+    GRADFUSE_TRY(
+        driver.check(driver.callDeviceGet(&device, ordinal), "find the GPU"));
+    GRADFUSE_TRY(readProperties());
+    if (gpu.capability < kOldestCapability)
+      return makeError(ErrorCode::Unavailable, "GPU ", ordinal, " (", gpu.name,
+                       ") is ", gpu.target(),
+                       ": use one of sm_80 (A100, RTX 30) or later");
+    described = {gpu.name, gpu.target(), Place::cuda(ordinal)};
+    CUcontext retained = nullptr;
+    GRADFUSE_TRY(
+        driver.check(driver.callDevicePrimaryCtxRetain(&retained, device),
+                     "open the GPU's context"));
+    context = retained;
+    return {};
+  }
+
+  const Description &description() const override { return described; }
+
+  Result<std::unique_ptr<Program>>
+  load(const plan::PlanData &plan) const override {
+    return loadCudaProgram(driver, gpu, plan);
+  }
+
+  Result<Address> allocate(int64_t bytes) const override {
+    const OutsideCapture outside(driver);
+    CUdeviceptr memory = 0;
+    const CUresult status = driver.callMemAlloc(&memory, bytes);
+    return allocated(status, memory, bytes);
+  }
+
+  void free(Address memory) const override {
+    const OutsideCapture outside(driver);
+    driver.callMemFree(memory);
+  }
+
+  // Some virtual GPUs have no stream-ordered allocator, and there growth waits.
+  Result<Address> allocateOn(Stream stream, int64_t bytes) const override {
+    if (!hasMemoryPools)
+      return allocate(bytes);
+    const OutsideCapture outside(driver);
+    CUdeviceptr memory = 0;
+    const CUresult status = driver.callMemAllocAsync(&memory, bytes, stream);
+    return allocated(status, memory, bytes);
+  }
+
+  void freeOn(Stream stream, Address memory) const override {
+    const OutsideCapture outside(driver);
+    if (hasMemoryPools) {
+      driver.callMemFreeAsync(memory, stream);
+    } else {
+      driver.callStreamSynchronize(stream);
+      driver.callMemFree(memory);
+    }
+  }
+
+  Result<void> copy(Address to, Address from, int64_t bytes,
+                    Direction direction, Stream stream) const override {
+    if (direction == Direction::ToDevice)
+      return driver.check(
+          driver.callMemcpyHtoDAsync(to, reinterpret_cast<void *>(from), bytes,
+                                     stream),
+          "copy to the GPU");
+    if (direction == Direction::ToHost)
+      return driver.check(
+          driver.callMemcpyDtoHAsync(reinterpret_cast<void *>(to), from, bytes,
+                                     stream),
+          "copy from the GPU");
+    return driver.check(driver.callMemcpyDtoDAsync(to, from, bytes, stream),
+                        "copy on the GPU");
+  }
+
+  Result<void> zero(Address to, int64_t bytes, Stream stream) const override {
+    return driver.check(driver.callMemsetD8Async(to, 0, bytes, stream),
+                        "clear memory");
+  }
+
+  Result<Queue> queueOf(Stream stream) const override {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t capture = 0;
+    GRADFUSE_TRY(
+        driver.check(driver.callStreamGetCaptureInfo(stream, &status, &capture,
+                                                     nullptr, nullptr, nullptr),
+                     "use the stream"));
+    if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+      return driver.failure(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+                            "use the stream");
+    // Nothing promises that a capture's id is not 0.
+    return Queue{stream, identityOf(stream),
+                 status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? capture + 1 : 0};
+  }
+
+  Result<void> synchronize(Stream stream) const override {
+    return driver.check(driver.callStreamSynchronize(stream),
+                        "finish the stream's work");
+  }
+
+  Result<void> synchronizeAll() const override {
+    return driver.check(driver.callCtxSynchronize(), "finish the GPU's work");
+  }
+
+  Result<Event> createEvent(Timed timed) const override {
+    CUevent event = nullptr;
+    GRADFUSE_TRY(driver.check(
+        driver.callEventCreate(&event, timed == Timed::Yes
+                                           ? CU_EVENT_DEFAULT
+                                           : CU_EVENT_DISABLE_TIMING),
+        "create an event"));
+    return Event{event};
+  }
+
+  void destroy(Event event) const override {
+    driver.callEventDestroy(handleOf(event));
+  }
+
+  Result<void> record(Event event, Stream stream) const override {
+    return driver.check(driver.callEventRecord(handleOf(event), stream),
+                        "record an event");
+  }
+
+  Result<void> waitFor(Event event, Stream stream) const override {
+    return driver.check(driver.callStreamWaitEvent(stream, handleOf(event),
+                                                   CU_EVENT_WAIT_DEFAULT),
+                        "wait for an event");
+  }
+
+  bool hasPassed(Event event) const override {
+    const OutsideCapture outside(driver);
+    return driver.callEventQuery(handleOf(event)) == CUDA_SUCCESS;
+  }
+
+  Result<double> millisecondsBetween(Event start, Event end) const override {
+    float milliseconds = 0;
+    GRADFUSE_TRY(
+        driver.check(driver.callEventElapsedTime(&milliseconds, handleOf(start),
+                                                 handleOf(end)),
+                     "time events"));
+    return milliseconds;
+  }
+
+private:
+  Result<bool> enter() const override {
+    CUcontext current = nullptr;
+    GRADFUSE_TRY(driver.check(driver.callCtxGetCurrent(&current),
+                              "read the current context"));
+    if (current == context)
+      return false;
+    GRADFUSE_TRY(driver.check(driver.callCtxPushCurrent(context),
+                              "enter the GPU's context"));
+    return true;
+  }
+
+  void leave() const override {
+    CUcontext popped = nullptr;
+    driver.callCtxPopCurrent(&popped);
+  }
+
+  Result<void> readProperties() {
+    std::array<char, 256> name{};
+    GRADFUSE_TRY(driver.check(
+        driver.callDeviceGetName(name.data(), name.size() - 1, device),
+        "read the GPU's name"));
+    gpu.name = name.data();
+    int major = 0, minor = 0, pools = 0;
+    const std::pair<CUdevice_attribute, int *> wanted[] = {
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &gpu.multiprocessors},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+         &gpu.maxSharedBytes},
+        {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools}};
+    for (const auto &[attribute, value] : wanted)
+      GRADFUSE_TRY(
+          driver.check(driver.callDeviceGetAttribute(value, attribute, device),
+                       "read the GPU's properties"));
+    gpu.capability = major * 10 + minor;
+    hasMemoryPools = pools != 0;
+    return {};
+  }
+
+  Result<Address> allocated(CUresult status, CUdeviceptr memory,
+                            int64_t bytes) const {
+    if (status != CUDA_SUCCESS)
+      return driver.failure(status, concatText("allocate ", bytes, " bytes in ",
+                                               toString(described.place)));
+    return Address{memory};
+  }
+
+  const Driver driver;
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+  Gpu gpu;
+  bool hasMemoryPools = false;
+  Description described;
+};
+
+} // namespace
+
+Result<std::shared_ptr<Backend>> openCuda(const CudaOptions &options) {
+  const auto driver = Driver::open(options.driver);
+  GRADFUSE_TRY(driver);
+  auto backend = std::make_shared<CudaBackend>(*driver);
+  GRADFUSE_TRY(backend->open(options.ordinal));
+  return std::shared_ptr<Backend>(std::move(backend));
+}
+
+} // namespace gradfuse::runtime

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gradfuse/Device.h"
+#include "gradfuse/Result.h"
+#include "runtime/Backend.h"
+
+#include <memory>
+
+namespace gradfuse::runtime {
+
+Result<std::shared_ptr<Backend>> openCuda(const CudaOptions &options);
+
+} // namespace gradfuse::runtime

@@ -1,0 +1,217 @@
+#include "runtime/cuda/CudaProgram.h"
+
+#include "runtime/Errors.h"
+#include "runtime/PlanWalk.h"
+#include "runtime/Validate.h"
+#include "runtime/cuda/CopyKernel.h"
+#include "runtime/jit/Jit.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
+
+namespace gradfuse::runtime {
+namespace {
+
+constexpr int64_t kMaxBlocks = INT32_MAX;
+constexpr int kCopyBlocksPerSm = 8;
+
+/// One kernel parameter's bytes, aligned as a `CUtensorMap` must be.
+union Parameter {
+  Address pointer;
+  int64_t integer;
+  Status status;
+  CUtensorMap map;
+
+  Parameter() : pointer(0) {}
+};
+
+CUtensorMapDataType mapType(DType type) {
+  constexpr CUtensorMapDataType kTypes[] = {
+      CU_TENSOR_MAP_DATA_TYPE_FLOAT32, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+      CU_TENSOR_MAP_DATA_TYPE_FLOAT16, CU_TENSOR_MAP_DATA_TYPE_INT32,
+      CU_TENSOR_MAP_DATA_TYPE_INT64,   CU_TENSOR_MAP_DATA_TYPE_UINT8};
+  return kTypes[static_cast<int>(type)];
+}
+
+CUtensorMapSwizzle mapSwizzle(int bytes) {
+  switch (bytes) {
+  case 32:
+    return CU_TENSOR_MAP_SWIZZLE_32B;
+  case 64:
+    return CU_TENSOR_MAP_SWIZZLE_64B;
+  case 128:
+    return CU_TENSOR_MAP_SWIZZLE_128B;
+  default:
+    return CU_TENSOR_MAP_SWIZZLE_NONE;
+  }
+}
+
+class CudaProgram final : public Program {
+public:
+  CudaProgram(const Driver &driver, const Gpu &gpu)
+      : driver(driver), gpu(gpu) {}
+  CudaProgram(const CudaProgram &) = delete;
+  CudaProgram &operator=(const CudaProgram &) = delete;
+  ~CudaProgram() override {
+    for (CUmodule module : modules)
+      driver.callModuleUnload(module);
+  }
+
+  Result<void> load(const plan::PlanData &plan) {
+    const auto choice = chooseBinaries(plan, gpu);
+    GRADFUSE_TRY(choice);
+    Result<std::vector<jit::Binary>> compiled = std::vector<jit::Binary>();
+    if (!choice->carried)
+      compiled = jit::compileAll(plan.kernels, choice->target, plan.headers);
+    GRADFUSE_TRY(compiled);
+
+    modules.reserve(plan.kernels.size() + 1);
+    for (size_t i = 0; i < plan.kernels.size(); ++i) {
+      const plan::Kernel &kernel = plan.kernels[i];
+      const auto function = loadFunction(
+          (choice->carried ? kernel.cubin : (*compiled)[i].cubin).c_str(),
+          kernel.name);
+      GRADFUSE_TRY(function);
+      functions.push_back(*function);
+    }
+    const auto function = loadFunction(kCopyKernelPtx, kCopyKernelName);
+    GRADFUSE_TRY(function);
+    copyFunction = *function;
+    return allowSharedMemory(plan);
+  }
+
+  Result<void> launch(const plan::Launch &launch, int64_t blocks,
+                      const Frame &frame, Stream stream) const override {
+    if (launch.persistentBlocksPerSm > 0)
+      blocks = std::min(blocks, int64_t{launch.persistentBlocksPerSm} *
+                                    gpu.multiprocessors);
+    if (blocks > kMaxBlocks)
+      return invalidArgument("expected under 2^31 blocks, found ", blocks,
+                             "; split the batch");
+    thread_local std::vector<Parameter> values;
+    values.resize(std::max(values.size(), launch.arguments.size()));
+    std::array<void *, plan::kMaxArguments> pointers;
+    for (size_t i = 0; i < launch.arguments.size(); ++i) {
+      GRADFUSE_TRY(evaluate(launch.arguments[i], frame, values[i]));
+      pointers[i] = &values[i];
+    }
+    return driver.check(driver.callLaunchKernel(functions[launch.kernel],
+                                                blocks, 1, 1, launch.threads, 1,
+                                                1, launch.sharedBytes, stream,
+                                                pointers.data(), nullptr),
+                        "launch it");
+  }
+
+  Result<void> copy(const StridedCopy &copy, Stream stream) const override {
+    StridedCopy values = copy;
+    void *pointers[] = {&values.to,        &values.from, &values.count,
+                        &values.unitBytes, &values.rank, &values.axes};
+    const int64_t blocks = std::min<int64_t>(
+        (copy.count + kCopyKernelThreads - 1) / kCopyKernelThreads,
+        kCopyBlocksPerSm * gpu.multiprocessors);
+    return driver.check(driver.callLaunchKernel(copyFunction, blocks, 1, 1,
+                                                kCopyKernelThreads, 1, 1, 0,
+                                                stream, pointers, nullptr),
+                        "copy a strided tensor");
+  }
+
+private:
+  /// Finding the function also loads it, where the driver loads lazily.
+  Result<CUfunction> loadFunction(const char *image, const std::string &name) {
+    CUmodule module = nullptr;
+    GRADFUSE_TRY(driver.check(driver.callModuleLoadData(&module, image),
+                              "load kernel " + name));
+    modules.push_back(module);
+    CUfunction function = nullptr;
+    GRADFUSE_TRY(driver.check(
+        driver.callModuleGetFunction(&function, module, name.c_str()),
+        "find kernel " + name));
+    return function;
+  }
+
+  Result<void> allowSharedMemory(const plan::PlanData &plan) const {
+    std::map<int, int> needs;
+    for (const plan::Phase *phase : {&plan.forward, &plan.backward})
+      for (const plan::Launch *launch : plan::launchesOf(*phase))
+        needs[launch->kernel] =
+            std::max(needs[launch->kernel], launch->sharedBytes);
+    for (const auto &[kernel, bytes] : needs)
+      GRADFUSE_TRY(driver.check(
+          driver.callFuncSetAttribute(
+              functions[kernel],
+              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+          concatText("give kernel ", plan.kernels[kernel].name, " ", bytes,
+                     " bytes of shared memory on ", gpu.name)));
+    return {};
+  }
+
+  Result<void> evaluate(const plan::Argument &argument, const Frame &frame,
+                        Parameter &value) const {
+    if (const auto *view = std::get_if<plan::View>(&argument)) {
+      const auto address = frame.resolve(*view);
+      GRADFUSE_TRY(address);
+      value.pointer = *address;
+    } else if (const auto *size = std::get_if<plan::SizeExpr>(&argument)) {
+      const auto integer = size->evaluate(frame.symbols);
+      if (!integer)
+        return invalidArgument("at these shapes an argument overflows");
+      value.integer = *integer;
+    } else if (const auto *map = std::get_if<plan::TensorMap>(&argument)) {
+      return encode(*map, frame, value.map);
+    } else {
+      value.status = frame.status;
+    }
+    return {};
+  }
+
+  Result<void> encode(const plan::TensorMap &map, const Frame &frame,
+                      CUtensorMap &encoded) const {
+    const auto base = frame.resolve(map.base);
+    GRADFUSE_TRY(base);
+    std::array<cuuint64_t, plan::kMaxTensorMapRank> dims{}, strides{};
+    std::array<cuuint32_t, plan::kMaxTensorMapRank> box{}, steps{};
+    for (size_t axis = 0; axis < map.dims.size(); ++axis) {
+      const auto size = evaluateSize(map.dims[axis], frame.symbols);
+      GRADFUSE_TRY(size);
+      dims[axis] = std::max<int64_t>(*size, 1);
+      box[axis] = map.box[axis];
+      steps[axis] = 1;
+      if (axis == 0)
+        continue;
+      const auto stride =
+          evaluateSize(map.byteStrides[axis - 1], frame.symbols);
+      GRADFUSE_TRY(stride);
+      // Over an empty axis the stride is 0, but must cover its stand-in of 1.
+      const cuuint64_t inner = axis == 1 ? 16 : strides[axis - 2];
+      strides[axis - 1] = *stride > 0 ? *stride : inner * dims[axis - 1];
+    }
+    return driver.check(
+        driver.callTensorMapEncodeTiled(
+            &encoded, mapType(map.type), map.dims.size(),
+            reinterpret_cast<void *>(*base), dims.data(), strides.data(),
+            box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            mapSwizzle(map.swizzleBytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "encode a tensor map");
+  }
+
+  const Driver &driver;
+  const Gpu &gpu;
+  std::vector<CUmodule> modules;
+  std::vector<CUfunction> functions;
+  CUfunction copyFunction = nullptr;
+};
+
+} // namespace
+
+Result<std::unique_ptr<Program>> loadCudaProgram(const Driver &driver,
+                                                 const Gpu &gpu,
+                                                 const plan::PlanData &plan) {
+  auto program = std::make_unique<CudaProgram>(driver, gpu);
+  GRADFUSE_TRY(program->load(plan));
+  return std::unique_ptr<Program>(std::move(program));
+}
+
+} // namespace gradfuse::runtime

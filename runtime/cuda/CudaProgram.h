@@ -1,0 +1,18 @@
+#pragma once
+
+#include "gradfuse/Result.h"
+#include "runtime/Backend.h"
+#include "runtime/PlanData.h"
+#include "runtime/cuda/Driver.h"
+#include "runtime/cuda/Gpu.h"
+
+#include <memory>
+
+namespace gradfuse::runtime {
+
+/// Loads into the current context. `driver` and `gpu` must outlive the result.
+Result<std::unique_ptr<Program>> loadCudaProgram(const Driver &driver,
+                                                 const Gpu &gpu,
+                                                 const plan::PlanData &plan);
+
+} // namespace gradfuse::runtime
