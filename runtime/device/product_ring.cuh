@@ -40,7 +40,7 @@ class Ring {
       kStagingStart + 8 * kWarpStagingBytes;
 
 public:
-  __device__ static void initialize(int producerArrivals) {
+  __device__ void initialize(int producerArrivals) const {
 #pragma unroll
     for (unsigned stage = 0; stage < kStages; ++stage) {
       barrier(stage).initialize(producerArrivals);
@@ -51,15 +51,17 @@ public:
     fenceAsyncProxy();
   }
 
-  __device__ static unsigned stagingOf(unsigned consumerWarp) {
-    return sharedBase() + kStagingStart + consumerWarp * kWarpStagingBytes;
+  __device__ unsigned stagingOf(unsigned consumerWarp) const {
+    return base + kStagingStart + consumerWarp * kWarpStagingBytes;
   }
-  __device__ static Barrier turnOf(unsigned consumer) {
+  __device__ Barrier turnOf(unsigned consumer) const {
     return barrier(2 * kStages + consumer);
   }
 
+  __device__ unsigned firstStage() const { return base; }
+  __device__ unsigned stageIndex() const { return index; }
   __device__ unsigned stage() const {
-    return sharedBase() + index * kStageBytes<Config>;
+    return base + index * kStageBytes<Config>;
   }
   __device__ Barrier full() const { return barrier(index); }
   __device__ Barrier empty() const { return barrier(kStages + index); }
@@ -78,10 +80,12 @@ public:
   }
 
 private:
-  __device__ static Barrier barrier(unsigned number) {
-    return {sharedBase() + kBarrierStart + 8 * number};
+  __device__ Barrier barrier(unsigned number) const {
+    return {barriers + 8 * number};
   }
 
+  unsigned base = uniform(sharedBase());
+  unsigned barriers = uniform(base + kBarrierStart);
   unsigned index = 0;
   unsigned lap = 0; ///< Modulo 2.
 };
@@ -151,6 +155,8 @@ class Producer {
 public:
   static constexpr int kArrivals = kThreadsCopy ? kWarpgroup + 1 : 1;
 
+  __device__ explicit Producer(const Ring<Config> &ring) : ring(ring) {}
+
   template <class Body, class... Terms>
   __device__ void run(const Body &body, int rows, const Terms &...terms) {
     TileSchedule<Config> schedule(rows);
@@ -195,7 +201,7 @@ private:
   }
 
   Ring<Config> ring;
-  bool inFirstWarp = !kThreadsCopy || uniformWarp() == 0;
+  bool inFirstWarp = !kThreadsCopy || uniform(threadIdx.x / 32) == 0;
 };
 
 } // namespace gf

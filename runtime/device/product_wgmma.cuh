@@ -23,8 +23,9 @@ class Consumer {
 
 public:
   /// `warp` counts from the first consumer's.
-  __device__ explicit Consumer(unsigned warp)
-      : warp(warp), firstRow(Config::kTakesTurns ? 0 : warp / 4 * 64) {}
+  __device__ Consumer(const Ring<Config> &ring, unsigned warp)
+      : ring(ring), warp(warp),
+        firstRow(Config::kTakesTurns ? 0 : warp / 4 * 64) {}
 
   template <class Body, class... Terms>
   __device__ void run(const Body &body, int rows, const Terms &...terms) {
@@ -48,13 +49,13 @@ public:
       // Without turns, a consumer a whole lap ahead would take an earlier phase
       // of a stage's barrier for its own.
       if constexpr (Config::kTakesTurns)
-        Ring<Config>::turnOf(self).await(turn);
+        ring.turnOf(self).await(turn);
       turn ^= 1;
 
       Barrier inUse{};
       (accumulate(terms, tile, inUse), ...);
       if constexpr (Config::kTakesTurns)
-        Ring<Config>::turnOf(self ^ 1).arriveIf(isFirstLane());
+        ring.turnOf(self ^ 1).arriveIf(isFirstLane());
       awaitWgmmas<0>();
       pinSums();
       release(inUse);
@@ -110,11 +111,13 @@ private:
     using A = OperandTile<Config, typename Spec::A, Swizzle::Matrices>;
     using B = OperandTile<Config, typename Spec::B, Swizzle::Matrices>;
     using Instruction = Wgmma<typename Config::Element, Config::kTileN>;
+    const unsigned firstA = uniform(describe<A>(ring.firstStage(), firstRow));
+    const unsigned firstB = uniform(describe<B>(ring.firstStage(), 0));
 #pragma unroll 1
     for (int steps = stepsOver<Config>(depthOf<Config>(tile, term.depth));
          steps > 0; --steps) {
-      const unsigned a = describe<A>(ring.stage(), firstRow);
-      const unsigned b = describe<B>(ring.stage(), 0);
+      const unsigned ahead = ring.stageIndex() * (kStageBytes<Config> / 16);
+      const unsigned a = firstA + ahead, b = firstB + ahead;
       ring.awaitFull();
       // cp.async writes through the generic proxy. The fence is here because
       // the producer could issue one only by waiting for its copies.
@@ -139,7 +142,7 @@ private:
   template <class Body>
   __device__ void finish(const Body &body, const Tile &tile) const {
     const unsigned lane = threadIdx.x % 32;
-    const unsigned staging = Ring<Config>::stagingOf(warp);
+    const unsigned staging = ring.stagingOf(warp);
 #pragma unroll 1
     for (unsigned held = 0; held < kBlocks * 16; held += kStagedRows) {
       const int row = firstRow + held / 16 * 64 + warp % 4 * 16 + held % 16;
@@ -185,17 +188,18 @@ __device__ inline void wgmmaProduct(const Body &body, int rows,
   constexpr int kProducerRegisters = kThreadsCopy ? 72 : 40;
   constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
 
+  const Ring<Config> ring;
   if (threadIdx.x == 0)
-    Ring<Config>::initialize(Producer<Config, kThreadsCopy>::kArrivals);
+    ring.initialize(Producer<Config, kThreadsCopy>::kArrivals);
   __syncthreads();
-  const unsigned warp = uniformWarp();
+  const unsigned warp = uniform(threadIdx.x / 32);
   if (warp < 4) {
     shrinkRegistersTo<kProducerRegisters>();
     if (kThreadsCopy || warp == 0)
-      Producer<Config, kThreadsCopy>().run(body, rows, terms...);
+      Producer<Config, kThreadsCopy>(ring).run(body, rows, terms...);
   } else {
     growRegistersTo<kConsumerRegisters>();
-    Consumer<Config>(warp - 4).run(body, rows, terms...);
+    Consumer<Config>(ring, warp - 4).run(body, rows, terms...);
   }
 }
 

@@ -14,9 +14,10 @@ __device__ inline unsigned sharedBase() {
   return static_cast<unsigned>(__cvta_generic_to_shared(productShared));
 }
 
-/// The warp's number, in a way that ptxas knows to be the same in every lane.
-__device__ inline unsigned uniformWarp() {
-  return __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+/// A value that every lane has. ptxas then keeps it in a uniform register, and
+/// does not work it out again inside a loop.
+__device__ inline unsigned uniform(unsigned value) {
+  return __shfl_sync(kAllLanes, value, 0);
 }
 
 __device__ inline void prefetchToL2(const void *address) {
