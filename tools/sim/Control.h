@@ -149,7 +149,8 @@ const gradfuse::sim::AllocationRecord *gradfuseSimAllocation(std::size_t index);
 /// A snapshot, good until this thread asks again.
 const gradfuse::sim::Totals *gradfuseSimTotals();
 
-/// The text of the last kernel fault or refused driver call, or "".
+/// The text of the last kernel fault or refused driver call, or "". Good until
+/// this thread asks again.
 const char *gradfuseSimLastFault();
 
 /// Empties the logs and zeroes the totals.

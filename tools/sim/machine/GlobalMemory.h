@@ -1,0 +1,117 @@
+// Device memory: lazily mapped, and aware of which bytes were ever written.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+
+namespace gradfuse::sim {
+
+class Allocation {
+public:
+  /// A host allocation has its host address, and counts as written throughout.
+  Allocation(std::uint64_t deviceAddress, std::uint64_t bytes, int device,
+             bool onHost);
+  ~Allocation();
+  Allocation(const Allocation &) = delete;
+  Allocation &operator=(const Allocation &) = delete;
+
+  bool holds(std::uint64_t at, std::uint64_t count) const {
+    return at - address < bytes && count <= bytes - (at - address);
+  }
+  void markWritten(std::uint64_t offset, std::uint64_t count);
+  /// Copies out, with poison for the bytes that were never written.
+  void readOrPoison(std::uint64_t offset, std::uint64_t count,
+                    std::uint8_t *to) const;
+
+  std::uint64_t address, bytes;
+  int device;
+  bool onHost;
+  std::uint8_t *data = nullptr;
+
+private:
+  friend class GlobalAccess;
+
+  /// What kernels did to eight bytes.
+  struct Shadow {
+    /// The block that wrote last, numbered across launches.
+    std::uint64_t writer : 48;
+    std::uint64_t writerBytes : 8;
+    std::uint64_t writtenBytes : 8;
+  };
+
+  bool hostWrote(std::uint64_t offset, std::uint64_t count) const;
+  bool isWritten(std::uint64_t offset) const;
+  std::uint64_t mappedBytes() const;
+
+  Shadow *shadow = nullptr;
+  /// Disjoint ranges that copies and memsets wrote, from begin to end.
+  std::map<std::uint64_t, std::uint64_t> hostWrites;
+  bool hostWroteAll = false;
+  std::uint64_t lastWriter = 0;
+};
+
+class GlobalMemory {
+public:
+  Allocation &allocate(std::uint64_t bytes, int device, bool onHost);
+  void free(std::uint64_t address);
+  /// Null unless one allocation holds all of the range.
+  Allocation *find(std::uint64_t address, std::uint64_t bytes = 1) const;
+  /// Says where a range that `find` rejected lies.
+  std::string describeMiss(std::uint64_t address, std::uint64_t bytes) const;
+
+private:
+  friend class GlobalAccess;
+
+  std::map<std::uint64_t, std::unique_ptr<Allocation>> allocations;
+  /// The addresses and sizes of the latest.
+  std::deque<std::pair<std::uint64_t, std::uint64_t>> freed;
+  /// Above every host address, and never reused.
+  std::uint64_t nextAddress = 1ULL << 48;
+  std::uint64_t blocksRun = 0;
+};
+
+/// Global memory as one launch sees it. Each access is 1 to 16 bytes, aligned
+/// to its size, except where a name says "span".
+class GlobalAccess {
+public:
+  GlobalAccess(GlobalMemory &memory, int device, bool checkUnwritten);
+
+  void beginBlock();
+  /// After an atomic or an acquire, a block may touch what others wrote.
+  void noteSynchronization() { synchronized = true; }
+
+  const std::uint8_t *read(std::uint64_t address, unsigned bytes,
+                           bool nonCoherent = false);
+  /// Reads the first `bytes` of an access aligned to `alignment`.
+  const std::uint8_t *readPrefix(std::uint64_t address, unsigned bytes,
+                                 unsigned alignment);
+  void write(std::uint64_t address, unsigned bytes, const void *data);
+  std::uint8_t *updateAtomically(std::uint64_t address, unsigned bytes);
+  /// Bytes that were never written come back as poison and are no fault.
+  void readSpan(std::uint64_t address, std::uint64_t bytes, std::uint8_t *to);
+  void writeSpan(std::uint64_t address, std::uint64_t bytes,
+                 const std::uint8_t *from);
+
+private:
+  Allocation &locate(std::uint64_t address, std::uint64_t bytes,
+                     unsigned alignment);
+  void checkRead(const Allocation &allocation, std::uint64_t offset,
+                 unsigned bytes, bool nonCoherent) const;
+  void store(Allocation &allocation, std::uint64_t offset, std::uint64_t bytes,
+             const std::uint8_t *from);
+  bool isRival(std::uint64_t writer) const {
+    return writer >= firstBlock && writer != block && !synchronized;
+  }
+
+  GlobalMemory &memory;
+  int device;
+  bool checkUnwritten;
+  std::uint64_t firstBlock, block = 0;
+  bool synchronized = false;
+  Allocation *recent = nullptr;
+};
+
+} // namespace gradfuse::sim

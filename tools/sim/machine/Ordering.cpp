@@ -1,0 +1,52 @@
+#include "tools/sim/machine/Ordering.h"
+
+#include <algorithm>
+
+namespace gradfuse::sim {
+
+static void joinRange(Clock *into, const Clock *from, std::size_t count) {
+  GRADFUSE_SIM_SIMD
+  for (std::size_t i = 0; i < count; ++i)
+    into[i] = into[i] < from[i] ? from[i] : into[i];
+}
+
+void join(VectorClock &into, const VectorClock &from) {
+  if (into.size() < from.size())
+    into.resize(from.size());
+  joinRange(into.data(), from.data(), from.size());
+}
+
+void View::reset(Agents blockAgents, unsigned warpIndex) {
+  agents = blockAgents;
+  warp = warpIndex;
+  known.assign(agents.count(), 0);
+  landed.fill(0);
+  now = 0;
+  tick();
+}
+
+void View::learn(Agent agent, Clock clock) {
+  known[agent] = std::max(known[agent], clock);
+}
+
+void View::release(VectorClock &into, Mask lanes) {
+  if (&into != &known)
+    join(into, known);
+  Clock *threads = &into[agents.threads(warp)];
+  Clock *copies = &into[agents.copies(warp)];
+  for (unsigned lane : EachLane{lanes}) {
+    threads[lane] = now;
+    copies[lane] = std::max(copies[lane], landed[lane]);
+  }
+  tick();
+}
+
+void View::fenceProxy(Mask lanes) {
+  Clock *fenced = &known[agents.fenced(0)];
+  joinRange(fenced, known.data(), agents.copies(0));
+  for (unsigned lane : EachLane{lanes})
+    fenced[agents.threads(warp) + lane] = now;
+  tick();
+}
+
+} // namespace gradfuse::sim
