@@ -124,7 +124,7 @@ Gpu describeGpu(std::string_view target) {
   if (target == "sm_80")
     return {108, 163 * kKiB, 1024, 64, 40, 11};
   if (target == "sm_90" || target == "sm_90a")
-    return {132, 227 * kKiB, 1280, 128, 48, 14, false};
+    return {132, 227 * kKiB, 1280, 128, 48, 14, target == "sm_90a"};
   if (target == "sm_100")
     return {148, 227 * kKiB, 1280, 128, 48, 28};
   if (target == "sm_89")

@@ -12,7 +12,7 @@ namespace gf {
 template <class Config>
 __device__ inline unsigned stagedOffset(unsigned row, unsigned column) {
   return row * Config::kTileN * 4 +
-         (column * 4 ^ column / 32 % 4 * 16 ^ row % 4 * 32);
+         (column * 4 ^ column / 32 % 4 * 16 ^ row % 4 * 32 ^ row % 2 * 16);
 }
 
 /// From `stagedOffset(r, c)` to `stagedOffset(r + rows, c + columns)`, for a

@@ -1,0 +1,15 @@
+add_executable(gradfuse_device_tests
+  EfficiencyTest.cpp
+  Harness.cpp
+  LargeTest.cpp
+  ProductCase.cpp
+  ProductTest.cpp
+  SortTest.cpp
+  TileChoiceTest.cpp)
+target_link_libraries(gradfuse_device_tests PRIVATE
+  gradfuse_skeletons gradfuse_sim GTest::gtest_main)
+target_compile_definitions(gradfuse_device_tests PRIVATE
+  GRADFUSE_BODIES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/bodies"
+  GRADFUSE_NVDISASM="${GRADFUSE_NVDISASM}")
+gtest_discover_tests(gradfuse_device_tests TEST_PREFIX device/
+  PROPERTIES ENVIRONMENT GRADFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test/cache)

@@ -1,0 +1,130 @@
+// What ptxas and the simulator say of a real layer's products, under the
+// heaviest epilogues.
+#include "runtime/jit/Jit.h"
+#include "test/device/LayerProducts.h"
+#include "test/device/ProductCase.h"
+
+#include <gtest/gtest.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <unistd.h>
+
+namespace gradfuse::test {
+namespace {
+
+using cuda::ProductProblem;
+
+std::string disassemble(const std::string &cubin) {
+  const std::filesystem::path path =
+      testing::TempDir() + "gradfuse-" + std::to_string(getpid()) + ".cubin";
+  std::ofstream(path, std::ios::binary) << cubin;
+  const std::string command =
+      "'" GRADFUSE_NVDISASM "' -c '" + path.string() + "'";
+  std::string text;
+  // NOLINTNEXTLINE(bugprone-command-processor): both paths are the test's own.
+  if (FILE *pipe = popen(command.c_str(), "r")) {
+    for (int c = fgetc(pipe); c != EOF; c = fgetc(pipe))
+      text += static_cast<char>(c);
+    pclose(pipe);
+  }
+  std::filesystem::remove(path);
+  return text;
+}
+
+class Efficiency : public testing::TestWithParam<TileUnderTest> {
+protected:
+  static Layer layer() {
+    const bool wide =
+        GetParam().takesOnlyF32() || !GetParam().usesTensorCores();
+    return {.type = wide ? DType::F32 : DType::BF16};
+  }
+
+  static cuda::Skeleton skeletonOf(const ProductProblem &problem) {
+    return buildProductSkeleton(problem, GetParam().name, GetParam().target)
+        .value();
+  }
+
+  static jit::Binary compile(const ProductProblem &problem) {
+    return take(jit::compile(assembleKernel("kernel0", skeletonOf(problem),
+                                            "heavy", heavyFields({}, 0)),
+                             GetParam().target));
+  }
+
+  static void checkRegisters(const ProductProblem &problem) {
+    const std::string log = compile(problem).log;
+    const jit::Resources resources = take(jit::readResources(log, "kernel0"));
+    EXPECT_EQ(resources.spillBytes, 0) << log;
+    EXPECT_EQ(resources.stackBytes, 0) << log;
+    EXPECT_EQ(log.find("(C75"), std::string::npos) << log;
+    // With fewer, setmaxnreg would wait for registers that never come.
+    if (GetParam().usesTma()) {
+      EXPECT_EQ(resources.registers, 168);
+    }
+  }
+
+  /// Runs the first tile, on operands of zeros.
+  static void checkTraffic(ProductProblem problem) {
+    const Layer sizes = layer();
+    Harness harness(GetParam().target, sim::Completion::Late, 1 << 15);
+    const auto zeros = [&](DType type) {
+      plan::View view = harness.allocate(type, sizes.rows * 2 * sizes.hidden);
+      harness.markWritten(view);
+      return view;
+    };
+    problem.terms[0].a.view = zeros(sizes.type);
+    for (cuda::MatrixOperand &matrix : problem.terms[0].b)
+      matrix.view = problem.terms[0].a.view;
+    std::vector<int32_t> offsets, indices;
+    for (int group = 0; group <= sizes.experts; ++group)
+      offsets.push_back(group * 200);
+    for (int row = 0; row < 200; ++row)
+      indices.push_back(row * 997 % 4096);
+    harness.addLaunch(
+        skeletonOf(problem), "heavy",
+        heavyFields({harness.upload(offsets), harness.upload(indices),
+                     zeros(DType::BF16), zeros(DType::BF16), zeros(DType::BF16),
+                     zeros(DType::F32)},
+                    sizes.rows));
+    harness.runOnlyBlock(0);
+    const sim::Counters counters = harness.run().total;
+    EXPECT_GT(counters.sharedRequests, 0U);
+    EXPECT_EQ(counters.bankConflicts, 0U);
+    EXPECT_GT(counters.fewestSectors, 0U);
+    EXPECT_LE(counters.sectors, counters.fewestSectors * 11 / 10);
+  }
+
+  static void check(const ProductProblem &problem) {
+    checkRegisters(problem);
+    checkTraffic(problem);
+  }
+};
+
+TEST_P(Efficiency, UpProjection) { check(layer().up()); }
+
+TEST_P(Efficiency, ActivationGradient) { check(layer().activationGradient()); }
+
+TEST_P(Efficiency, WeightGradient) { check(layer().weightGradient()); }
+
+TEST_P(Efficiency, UsesTheInstructionsOfItsKind) {
+  if (!std::filesystem::exists(GRADFUSE_NVDISASM))
+    GTEST_SKIP() << "nvdisasm was not found";
+  using Names = std::vector<std::string>;
+  const std::string code = disassemble(compile(layer().up()).cubin);
+  for (const std::string &name :
+       GetParam().usesTma() ? Names{"HGMMA", "UTMALDG", "LDGSTS", "USETMAXREG"}
+       : GetParam().usesTensorCores() ? Names{"HMMA", "LDSM", "LDGSTS"}
+                                      : Names{"FFMA", "LDS.128", "LDGSTS"})
+    EXPECT_NE(code.find(name), std::string::npos) << name;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Efficiency, testing::ValuesIn(allTiles()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Sm120, Efficiency,
+                         testing::Values(TileUnderTest{"mma_128x128",
+                                                       "sm_120"}),
+                         testing::PrintToStringParamName());
+
+} // namespace
+} // namespace gradfuse::test

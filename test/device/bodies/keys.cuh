@@ -1,0 +1,5 @@
+struct Body {
+  const int *keys;
+
+  __device__ int key(int position) const { return keys[position]; }
+};
