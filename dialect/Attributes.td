@@ -5,7 +5,7 @@ include "dialect/Base.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 
-def GF_SizeAttr : AttrDef<GF_Dialect, "Size"> {
+def GF_SizeAttr : AttrDef<Gf_Dialect, "Size"> {
   let mnemonic = "size";
   let summary = "A multiple of a size that is known only at run time";
   let description = [{
@@ -22,7 +22,7 @@ def GF_Predicate : I32Enum<"Predicate", "comparison", [
 ]> {
   let cppNamespace = "::mlir::gf";
 }
-def GF_PredicateAttr : EnumAttr<GF_Dialect, GF_Predicate, "predicate"> {
+def GF_PredicateAttr : EnumAttr<Gf_Dialect, GF_Predicate, "predicate"> {
   let assemblyFormat = "`<` $value `>`";
 }
 
@@ -31,7 +31,7 @@ def GF_Reduction : I32Enum<"Reduction", "reduction of a loss's terms", [
 ]> {
   let cppNamespace = "::mlir::gf";
 }
-def GF_ReductionAttr : EnumAttr<GF_Dialect, GF_Reduction, "reduction"> {
+def GF_ReductionAttr : EnumAttr<Gf_Dialect, GF_Reduction, "reduction"> {
   let assemblyFormat = "`<` $value `>`";
 }
 

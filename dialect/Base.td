@@ -6,7 +6,7 @@ include "dialect/Interfaces.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def GF_Dialect : Dialect {
+def Gf_Dialect : Dialect {
   let name = "gf";
   let cppNamespace = "::mlir::gf";
   let summary = "Tensor graphs that gradfuse differentiates and fuses";
@@ -78,7 +78,7 @@ defvar GF_Vjp = DeclareOpInterfaceMethods<GF_VjpOpInterface>;
 defvar GF_Composite = DeclareOpInterfaceMethods<GF_CompositeOpInterface>;
 
 class GF_Op<string mnemonic, list<Trait> traits = []>
-    : Op<GF_Dialect, mnemonic, traits>;
+    : Op<Gf_Dialect, mnemonic, traits>;
 
 // An op on whole tensors. All share one syntax, described in Ops.h.
 class GF_GraphOp<string mnemonic, list<Trait> traits = []>

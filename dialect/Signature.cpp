@@ -1,0 +1,237 @@
+#include "dialect/Signature.h"
+
+#include "dialect/Ops.h"
+#include "llvm/ADT/StringExtras.h"
+
+namespace mlir::gf {
+
+std::string getGradientName(StringRef name) { return "grad." + name.str(); }
+
+std::string getArgumentName(func::FuncOp func, unsigned index) {
+  if (auto name = func.getArgAttrOfType<StringAttr>(index, kNameAttr))
+    return name.str();
+  return "arg" + std::to_string(index);
+}
+
+std::string getResultName(func::FuncOp func, unsigned index) {
+  if (auto name = func.getResultAttrOfType<StringAttr>(index, kNameAttr))
+    return name.str();
+  return "result" + std::to_string(index);
+}
+
+bool isSavedArgument(func::FuncOp func, unsigned index) {
+  return func.getArgAttr(index, kSavedAttr) != nullptr;
+}
+
+bool isSavedResult(func::FuncOp func, unsigned index) {
+  return func.getResultAttr(index, kSavedAttr) != nullptr;
+}
+
+StringRef Entry::getName() const {
+  StringRef name = func::FuncOp(forward).getSymName();
+  if (backward)
+    name.consume_back(kForwardSuffix);
+  return name;
+}
+
+/// The function that an attribute of `func` names, or null.
+static func::FuncOp lookUp(func::FuncOp func, StringRef attribute) {
+  auto symbol = func->getAttrOfType<FlatSymbolRefAttr>(attribute);
+  if (!symbol)
+    return {};
+  return SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(func, symbol);
+}
+
+SmallVector<Entry> getEntries(ModuleOp module) {
+  SmallVector<Entry> entries;
+  DenseSet<Operation *> backwards;
+  for (auto func : module.getOps<func::FuncOp>()) {
+    if (func.isPublic()) {
+      entries.push_back({func, lookUp(func, kBackwardAttr)});
+      backwards.insert(entries.back().backward);
+    }
+  }
+  llvm::erase_if(
+      entries, [&](Entry entry) { return backwards.contains(entry.forward); });
+  return entries;
+}
+
+FailureOr<Entry> findEntry(ModuleOp module, StringRef name) {
+  SmallVector<Entry> entries = getEntries(module);
+  if (entries.empty())
+    return emitError(module.getLoc(), "expected a public function, found none");
+  if (name.empty() && entries.size() == 1)
+    return entries.front();
+  SmallVector<StringRef> names;
+  for (const Entry &entry : entries) {
+    if (entry.getName() == name)
+      return entry;
+    names.push_back(entry.getName());
+  }
+  if (name.empty())
+    return emitError(module.getLoc(), "there are several public functions; "
+                                      "choose the entry among: ")
+           << llvm::join(names, ", ");
+  return emitError(module.getLoc(), "there is no public function '")
+         << name << "'; choose the entry among: " << llvm::join(names, ", ");
+}
+
+/// The name after the `%` that `loc` points at, or nothing.
+static StringRef getValueName(ArrayRef<StringRef> lines, Location loc) {
+  auto position = dyn_cast<FileLineColLoc>(loc);
+  if (!position || position.getLine() == 0 || position.getLine() > lines.size())
+    return {};
+  StringRef text =
+      lines[position.getLine() - 1].substr(position.getColumn() - 1);
+  if (!text.consume_front("%"))
+    return {};
+  return text.take_while(
+      [](char c) { return llvm::isAlnum(c) || StringRef("$._-").contains(c); });
+}
+
+void nameArgumentsFromSource(ModuleOp module, StringRef source) {
+  SmallVector<StringRef> lines;
+  source.split(lines, '\n');
+  for (auto func : module.getOps<func::FuncOp>()) {
+    if (!func.isPublic() || func.isExternal())
+      continue;
+    for (BlockArgument argument : func.getArguments()) {
+      unsigned index = argument.getArgNumber();
+      if (func.getArgAttr(index, kNameAttr) || isSavedArgument(func, index))
+        continue;
+      StringRef name = getValueName(lines, argument.getLoc());
+      if (!name.empty() && name != getArgumentName(func, index))
+        func.setArgAttr(index, kNameAttr,
+                        StringAttr::get(func.getContext(), name));
+    }
+  }
+}
+
+static bool isFloatTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && isa<FloatType>(tensor.getElementType());
+}
+
+static Type withF32Elements(Type type) {
+  auto tensor = cast<RankedTensorType>(type);
+  return RankedTensorType::get(tensor.getShape(),
+                               Float32Type::get(type.getContext()),
+                               tensor.getEncoding());
+}
+
+static LogicalResult verifyCustomRule(func::FuncOp func, func::FuncOp rule) {
+  SmallVector<Type> inputs(func.getArgumentTypes());
+  llvm::append_range(inputs, func.getResultTypes());
+  llvm::copy_if(func.getResultTypes(), std::back_inserter(inputs),
+                isFloatTensor);
+  auto gradients =
+      llvm::filter_to_vector(func.getArgumentTypes(), isFloatTensor);
+  auto isGradientType = [](Type found, Type primal) {
+    return found == primal || found == withF32Elements(primal);
+  };
+  if (llvm::equal(rule.getArgumentTypes(), inputs) &&
+      llvm::equal(rule.getResultTypes(), gradients, isGradientType))
+    return success();
+  return emitError(rule.getLoc(), "expected @")
+         << rule.getSymName() << ", the gf.vjp of @" << func.getSymName()
+         << ", to take its arguments, its results and their cotangents, and "
+            "to give its float arguments' gradients: "
+         << FunctionType::get(func.getContext(), inputs, gradients)
+         << ", found " << rule.getFunctionType();
+}
+
+static LogicalResult verifyBackward(func::FuncOp forward,
+                                    func::FuncOp backward) {
+  SmallVector<Type> given;
+  for (auto [index, type] : llvm::enumerate(forward.getResultTypes()))
+    if (isSavedResult(forward, index))
+      given.push_back(type);
+  SmallVector<Type> taken;
+  for (auto [index, type] : llvm::enumerate(backward.getArgumentTypes()))
+    if (isSavedArgument(backward, index))
+      taken.push_back(type);
+  ArrayRef<Type> arguments = forward.getArgumentTypes();
+  if (forward != backward && given == taken &&
+      backward.getArgumentTypes().take_front(arguments.size()) == arguments)
+    return success();
+  return emitError(backward.getLoc(), "expected @")
+         << backward.getSymName() << " to take the arguments of @"
+         << forward.getSymName() << " first, and its gf.saved results last";
+}
+
+LogicalResult GfDialect::verifyOperationAttribute(Operation *op,
+                                                  NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  auto func = dyn_cast<func::FuncOp>(op);
+  if (!func || (name != kVjpAttr && name != kBackwardAttr))
+    return emitError(op->getLoc(), "unknown attribute '")
+           << name << "' on " << op->getName();
+  func::FuncOp other = lookUp(func, name);
+  if (!other)
+    return emitError(op->getLoc(), "expected ")
+           << name << " to name a function, found " << attribute.getValue();
+  return name == kVjpAttr ? verifyCustomRule(func, other)
+                          : verifyBackward(func, other);
+}
+
+static LogicalResult verifyString(Location loc, NamedAttribute attribute) {
+  auto text = dyn_cast<StringAttr>(attribute.getValue());
+  if (text && !text.empty())
+    return success();
+  return emitError(loc, "expected ")
+         << attribute.getName().strref()
+         << " to be a string that is not empty, found " << attribute.getValue();
+}
+
+static LogicalResult verifyUnit(Location loc, NamedAttribute attribute) {
+  if (isa<UnitAttr>(attribute.getValue()))
+    return success();
+  return emitError(loc, "expected ")
+         << attribute.getName().strref() << " to have no value, found "
+         << attribute.getValue();
+}
+
+static LogicalResult verifyGrad(func::FuncOp func, unsigned index,
+                                Attribute value) {
+  Type type = func.getArgumentTypes()[index];
+  if (!isFloatTensor(type))
+    return emitError(func.getLoc(), "expected '")
+           << getArgumentName(func, index)
+           << "', which has gf.grad, to be a float tensor, found " << type;
+  auto declared = dyn_cast<TypeAttr>(value);
+  Type own = cast<RankedTensorType>(type).getElementType();
+  if (isa<UnitAttr>(value) ||
+      (declared && (declared.getValue().isF32() || declared.getValue() == own)))
+    return success();
+  return emitError(func.getLoc(), "expected the gf.grad of '")
+         << getArgumentName(func, index)
+         << "' to be f32 or the argument's own element type, found " << value;
+}
+
+LogicalResult GfDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                  unsigned index,
+                                                  NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  if (name == kNameAttr)
+    return verifyString(op->getLoc(), attribute);
+  if (auto func = dyn_cast<func::FuncOp>(op); func && name == kGradAttr)
+    return verifyGrad(func, index, attribute.getValue());
+  if (name == kSavedAttr || name == kCotangentAttr || name == kAccumulatorAttr)
+    return verifyUnit(op->getLoc(), attribute);
+  return emitError(op->getLoc(), "unknown attribute '")
+         << name << "' on an argument, which takes gf.name and gf.grad";
+}
+
+LogicalResult GfDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                                     unsigned,
+                                                     NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  if (name == kNameAttr || name == kOverwritesAttr)
+    return verifyString(op->getLoc(), attribute);
+  if (name == kSavedAttr)
+    return verifyUnit(op->getLoc(), attribute);
+  return emitError(op->getLoc(), "unknown attribute '")
+         << name << "' on a result, which takes gf.name and gf.overwrites";
+}
+
+} // namespace mlir::gf

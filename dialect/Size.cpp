@@ -31,7 +31,7 @@ bool hasSupportedShape(Type type) {
   if (!tensor)
     return false;
   // Sizes are multiplied freely later on, so their product must leave room.
-  constexpr uint64_t kMaxElements = uint64_t{1} << 56;
+  constexpr uint64_t kMaxElements = uint64_t{1} << 48;
   uint64_t elements = 1;
   for (auto [axis, size] : llvm::enumerate(tensor.getShape())) {
     if (ShapedType::isDynamic(size) && axis != 0)

@@ -1,0 +1,65 @@
+// gather(f(x, row), i) = f(gather(x, i), row), for a pointwise f and an index
+// of one column. take_along(log_softmax(x)) then reads x itself, and nothing as
+// wide as x is computed only to be thrown away.
+
+#include "dialect/Indices.h"
+#include "passes/Passes.h"
+
+namespace mlir::gf {
+
+static bool isSameAlongRow(Value value) {
+  return getRank(value) == 0 || getSize(value, -1) == 1;
+}
+
+/// The op that makes `value`, if one gather can stand in for it.
+static Operation *getSinkableOp(Value value) {
+  Operation *op = value.getDefiningOp();
+  // A mark is about the whole value.
+  if (!isa_and_present<PointwiseOpInterface>(op) || !value.hasOneUse() ||
+      isa<SaveOp, RecomputeOp>(op))
+    return nullptr;
+  bool fits = llvm::all_of(op->getOperands(), [&](Value operand) {
+    return isSameAlongRow(operand) ||
+           (isFloat(operand) && getSizes(operand) == getSizes(value));
+  });
+  return fits ? op : nullptr;
+}
+
+/// Narrows the ops that make `source` to the column `index`, moving them to the
+/// builder's position. Returns that column.
+static Value narrow(GraphBuilder &g, Value source, Value index) {
+  Operation *op = getSinkableOp(source);
+  if (!op)
+    return g.gatherAlong(source, index);
+  for (OpOperand &operand : op->getOpOperands())
+    if (!isSameAlongRow(operand.get()))
+      operand.set(narrow(g, operand.get(), index));
+  op->remove();
+  g.getBuilder().insert(op);
+  source.setType(withElementType(index, getElementType(source)));
+  return source;
+}
+
+void sinkGathers(func::FuncOp func) {
+  for (auto gather : llvm::to_vector(func.getOps<GatherAlongOp>())) {
+    Value source = gather.getSource();
+    Value index = gather.getIndex();
+    if (getSize(index, -1) != 1 || isSameAlongRow(source) || !isFloat(source) ||
+        !getSinkableOp(source))
+      continue;
+    OpBuilder builder(gather);
+    GraphBuilder g(builder, gather.getLoc());
+    Value column = narrow(g, source, index);
+    // A negative index gave 0 or NaN, and now gives f of that.
+    IndexFacts facts = getIndexFacts(index);
+    if (facts.mayBeDropped || facts.mayBePoisoned) {
+      Value isLive = g.compare(index, Predicate::ge, 0);
+      column = g.select(isLive, column,
+                        getMissingElement(g, index, getElementType(column)));
+    }
+    gather.replaceAllUsesWith(column);
+    gather.erase();
+  }
+}
+
+} // namespace mlir::gf
