@@ -12,9 +12,10 @@ namespace mlir::gf {
 LogicalResult simplify(func::FuncOp func) {
   MLIRContext *context = func.getContext();
   RewritePatternSet patterns(context);
-  for (RegisteredOperationName name : context->getRegisteredOperationsByDialect(
-           GfDialect::getDialectNamespace()))
-    name.getCanonicalizationPatterns(patterns, context);
+  // Not getRegisteredOperationsByDialect, which misses ops in MLIR 22.
+  for (RegisteredOperationName name : context->getRegisteredOperations())
+    if (isa<GfDialect>(name.getDialect()))
+      name.getCanonicalizationPatterns(patterns, context);
   FrozenRewritePatternSet frozen(std::move(patterns));
   GreedyRewriteConfig config;
   config.setUseTopDownTraversal().enableConstantCSE(false);

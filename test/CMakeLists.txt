@@ -4,3 +4,7 @@ include(GoogleTest)
 add_subdirectory(sim)
 add_subdirectory(runtime)
 add_subdirectory(device)
+
+if(GRADFUSE_BUILD_COMPILER)
+  include(GradfuseLit)
+endif()
