@@ -1,0 +1,35 @@
+add_library(gradfuse_sample_plans STATIC SamplePlans.cpp)
+target_link_libraries(gradfuse_sample_plans PUBLIC gradfuse::runtime)
+
+function(gradfuse_runtime_test name)
+  add_executable(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE gradfuse_sample_plans GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE
+    GRADFUSE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+  gtest_discover_tests(${name} TEST_PREFIX runtime. DISCOVERY_MODE PRE_TEST
+    PROPERTIES ENVIRONMENT GRADFUSE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endfunction()
+
+gradfuse_runtime_test(runtime-host-test
+  MemoryPoolTest.cpp
+  SizesTest.cpp
+  files/PlanFileTest.cpp
+  files/SafetensorsTest.cpp
+  jit/JitTest.cpp)
+
+if(TARGET gradfuse_sim)
+  gradfuse_runtime_test(runtime-device-test
+    ArgumentsTest.cpp
+    DeviceTest.cpp
+    ExecutableTest.cpp
+    OnSimulator.cpp
+    StreamsTest.cpp)
+  find_path(GRADFUSE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+  target_include_directories(runtime-device-test SYSTEM PRIVATE
+    ${GRADFUSE_DLPACK_INCLUDE_DIR})
+  target_link_libraries(runtime-device-test PRIVATE gradfuse_sim gradfuse_cuda_headers)
+  target_compile_definitions(runtime-device-test PRIVATE
+    GRADFUSE_SIM_LIBRARY="$<TARGET_FILE:gradfuse_sim>")
+endif()
