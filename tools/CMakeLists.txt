@@ -3,7 +3,12 @@ if(GRADFUSE_BUILD_SIMULATOR)
 endif()
 
 if(GRADFUSE_BUILD_COMPILER)
+  add_subdirectory(cli)
+  add_subdirectory(gradfuse-compile)
   add_subdirectory(gradfuse-opt)
+  add_subdirectory(gradfuse-run)
+  add_custom_target(gradfuse-tools)
+  add_dependencies(gradfuse-tools gradfuse-compile gradfuse-opt gradfuse-run)
 endif()
 
 option(GRADFUSE_BUILD_FUZZERS "Link the libFuzzer targets" OFF)

@@ -1,0 +1,34 @@
+// The compiler's front door, with what the tools add to it.
+#pragma once
+
+#include "gradfuse/Compiler.h"
+
+#include <functional>
+
+namespace gradfuse {
+
+struct Source {
+  std::string name;
+  std::string contents;
+};
+
+Result<Source> readSource(const std::string &path);
+
+/// Refuses options that contradict one another or that no program could meet.
+Result<void> checkOptions(const CompileOptions &options);
+
+/// Picks one of `tiles`, which the model has ranked, for the product that
+/// `key` describes.
+using PickTile = std::function<size_t(const std::string &key,
+                                      const std::vector<std::string> &tiles)>;
+
+struct CompileHooks {
+  /// Sees the IR after each pass.
+  std::function<void(std::string_view pass, std::string_view ir)> afterPass;
+  PickTile pickTile;
+};
+
+Result<Plan> compile(const Source &source, const CompileOptions &options,
+                     const CompileHooks &hooks = {});
+
+} // namespace gradfuse

@@ -1,0 +1,16 @@
+# What gradfuse-compile and gradfuse-run share.
+add_library(gradfuse_cli STATIC
+  Autotune.cpp
+  Compare.cpp
+  Costs.cpp
+  Devices.cpp
+  Explain.cpp
+  Flags.cpp
+  RandomInputs.cpp
+  Reference.cpp
+  Step.cpp)
+target_link_libraries(gradfuse_cli PUBLIC gradfuse_compiler gradfuse_interpreter)
+target_include_directories(gradfuse_cli SYSTEM PRIVATE ${GRADFUSE_JSON_INCLUDE_DIR})
+set_source_files_properties(Flags.cpp PROPERTIES
+  COMPILE_DEFINITIONS GRADFUSE_VERSION="${PROJECT_VERSION}")
+gradfuse_use_mlir(gradfuse_cli)

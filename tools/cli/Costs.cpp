@@ -1,0 +1,142 @@
+#include "tools/cli/Costs.h"
+
+#include "runtime/Errors.h"
+#include "runtime/Layout.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace gradfuse::cli {
+namespace {
+
+constexpr int64_t kMaxReportedLaunches = 1 << 20;
+
+/// Walks a plan as the runtime would. Remembers a size that overflows.
+class CostWalker {
+public:
+  CostWalker(const plan::PlanData &plan, int64_t tokens)
+      : symbols(plan.symbols.size(), tokens) {}
+
+  int64_t evaluate(const plan::SizeExpr &size) {
+    std::optional<int64_t> value = size.evaluate(symbols);
+    tooLarge |= !value;
+    return value.value_or(0);
+  }
+
+  void walk(const plan::Phase &phase, bool backward) {
+    for (const plan::Step &step : phase.steps)
+      std::visit([&](const auto &typed) { issue(typed, backward); }, step);
+  }
+
+  std::vector<IssuedLaunch> launches;
+  bool tooLarge = false;
+
+private:
+  void issue(const plan::Launch &launch, bool backward) {
+    if (int64_t blocks = evaluate(launch.blocks))
+      launches.push_back({&launch, backward, blocks,
+                          evaluate(launch.info.bytesRead),
+                          evaluate(launch.info.bytesWritten),
+                          evaluate(launch.info.matmulFlops)});
+  }
+
+  void issue(const plan::Repeat &repeat, bool backward) {
+    int64_t rows = evaluate(repeat.rows);
+    tooLarge |= rows / repeat.chunkRows > kMaxReportedLaunches;
+    for (int64_t row = 0; row < rows && !tooLarge; row += repeat.chunkRows) {
+      symbols[repeat.beginSymbol] = row;
+      symbols[repeat.countSymbol] = std::min(repeat.chunkRows, rows - row);
+      for (const plan::Launch &launch : repeat.body)
+        issue(launch, backward);
+    }
+  }
+
+  std::vector<int64_t> symbols;
+};
+
+bool isDynamic(const plan::TensorSpec &spec) {
+  return !spec.shape.empty() && spec.shape[0].symbol >= 0;
+}
+
+} // namespace
+
+Result<Costs> computeCosts(const plan::PlanData &plan, int64_t tokens) {
+  CostWalker walker(plan, tokens);
+  Costs costs;
+  if (std::ranges::any_of(plan.tensors, isDynamic))
+    costs.tokens = tokens;
+  costs.savedBytes = walker.evaluate(savedBytes(plan));
+  costs.forwardWorkspaceBytes =
+      walker.evaluate(workspaceBytes(plan, plan.forward));
+  costs.backwardWorkspaceBytes =
+      walker.evaluate(workspaceBytes(plan, plan.backward));
+  for (const plan::Buffer &buffer : plan.buffers)
+    costs.bufferBytes.push_back(buffer.storage == plan::Storage::Saved
+                                    ? walker.evaluate(buffer.bytes)
+                                    : 0);
+  walker.walk(plan.forward, /*backward=*/false);
+  walker.walk(plan.backward, /*backward=*/true);
+  if (walker.tooLarge)
+    return invalidArgument("the sizes of '", plan.name,
+                           "' are too large to report");
+  costs.launches = std::move(walker.launches);
+  return costs;
+}
+
+Result<std::vector<jit::Resources>> findResources(const plan::PlanData &plan) {
+  auto binaries = jit::compileAll(plan.kernels, plan.target, plan.headers);
+  GRADFUSE_TRY(binaries);
+  std::vector<jit::Resources> resources;
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    auto read = jit::readResources((*binaries)[i].log, plan.kernels[i].name);
+    GRADFUSE_TRY(read);
+    resources.push_back(*read);
+  }
+  return resources;
+}
+
+std::string reportAsJson(const plan::PlanData &plan, const Costs &costs,
+                         std::span<const jit::Resources> resources) {
+  using Json = nlohmann::ordered_json;
+  Json report = {{"name", plan.name}, {"target", plan.target}};
+  if (costs.tokens >= 0)
+    report["tokens"] = costs.tokens;
+  report["saved_bytes"] = costs.savedBytes;
+  report["workspace_bytes"] =
+      std::max(costs.forwardWorkspaceBytes, costs.backwardWorkspaceBytes);
+  report["forward_workspace_bytes"] = costs.forwardWorkspaceBytes;
+  report["backward_workspace_bytes"] = costs.backwardWorkspaceBytes;
+  report["kernels"] = plan.kernels.size();
+
+  Json &saved = report["saved"] = Json::array();
+  for (size_t i = 0; i < plan.buffers.size(); ++i)
+    if (plan.buffers[i].storage == plan::Storage::Saved)
+      saved.push_back(
+          {{"value", plan.buffers[i].label}, {"bytes", costs.bufferBytes[i]}});
+
+  Json &launches = report["launches"] = Json::array();
+  for (const IssuedLaunch &issued : costs.launches) {
+    const plan::Launch &launch = *issued.launch;
+    const jit::Resources &used = resources[launch.kernel];
+    launches.push_back(
+        {{"name", plan.kernels[launch.kernel].name},
+         {"phase", issued.backward ? "backward" : "forward"},
+         {"bytes_read", issued.bytesRead},
+         {"bytes_written", issued.bytesWritten},
+         {"matmul_flops", issued.matmulFlops},
+         {"registers", used.registers},
+         {"spill_bytes", used.spillBytes},
+         {"stack_bytes", used.stackBytes},
+         {"shared_bytes", launch.sharedBytes + used.staticSharedBytes},
+         {"blocks", issued.blocks},
+         {"persistent", launch.persistentBlocksPerSm > 0},
+         {"threads", launch.threads},
+         {"sources", launch.info.sources},
+         {"notes", launch.info.notes}});
+  }
+  // A file's name need not be UTF-8.
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+} // namespace gradfuse::cli

@@ -1,0 +1,44 @@
+// What a plan issues, and at what cost, for one token count.
+#pragma once
+
+#include "gradfuse/Result.h"
+#include "runtime/PlanData.h"
+#include "runtime/jit/Jit.h"
+
+#include <span>
+#include <string>
+#include <vector>
+
+namespace gradfuse::cli {
+
+/// One launch as the driver sees it. A launch in a `Repeat` gives several.
+struct IssuedLaunch {
+  const plan::Launch *launch = nullptr;
+  bool backward = false;
+  int64_t blocks = 0, bytesRead = 0, bytesWritten = 0, matmulFlops = 0;
+};
+
+struct Costs {
+  /// The value given to the symbols, or -1 if every shape is static.
+  int64_t tokens = -1;
+  int64_t savedBytes = 0;
+  int64_t forwardWorkspaceBytes = 0, backwardWorkspaceBytes = 0;
+  std::vector<int64_t> bufferBytes; ///< By buffer; 0 unless it is saved.
+  /// In order, and without those of no blocks. They point into the plan.
+  std::vector<IssuedLaunch> launches;
+};
+
+Result<Costs> computeCosts(const plan::PlanData &plan, int64_t tokens);
+
+/// What ptxas says of each of the plan's kernels. This compiles them.
+Result<std::vector<jit::Resources>> findResources(const plan::PlanData &plan);
+
+/// The text of `--report`.
+std::string reportAsJson(const plan::PlanData &plan, const Costs &costs,
+                         std::span<const jit::Resources> resources);
+/// The text of `--explain`.
+std::string explain(const plan::PlanData &plan, const Costs &costs);
+/// The text of `--graphviz`.
+std::string drawKernelGraph(const plan::PlanData &plan, const Costs &costs);
+
+} // namespace gradfuse::cli

@@ -1,0 +1,163 @@
+// A plan for people: as text, and as a graph.
+#include "tools/cli/Costs.h"
+
+#include "runtime/Errors.h"
+#include "runtime/ShapeBinder.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <map>
+#include <set>
+
+namespace gradfuse::cli {
+namespace {
+
+using Units = std::array<const char *, 5>;
+
+std::string withUnit(int64_t count, int base, const Units &units) {
+  auto value = static_cast<double>(count);
+  size_t unit = 0;
+  for (; value >= base && unit + 1 < units.size(); ++unit)
+    value /= base;
+  char text[48];
+  std::snprintf(text, sizeof text, "%.*f %s", unit ? 2 : 0, value, units[unit]);
+  return text;
+}
+
+std::string asBytes(int64_t count) {
+  return withUnit(count, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+
+std::string asFlops(int64_t count) {
+  return withUnit(count, 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"});
+}
+
+/// A launch of the plan, with the costs of all its chunks summed.
+struct Summary : IssuedLaunch {
+  int64_t times = 0;
+};
+
+std::vector<Summary> summarise(const Costs &costs) {
+  std::vector<Summary> summaries;
+  std::map<const plan::Launch *, size_t> places;
+  for (const IssuedLaunch &issued : costs.launches) {
+    auto [place, isNew] = places.emplace(issued.launch, summaries.size());
+    if (isNew)
+      summaries.push_back({{issued.launch, issued.backward}});
+    Summary &summary = summaries[place->second];
+    summary.bytesRead += issued.bytesRead;
+    summary.bytesWritten += issued.bytesWritten;
+    summary.matmulFlops += issued.matmulFlops;
+    ++summary.times;
+  }
+  return summaries;
+}
+
+std::string title(const plan::PlanData &plan, const Summary &summary) {
+  const std::string &name = plan.kernels[summary.launch->kernel].name;
+  return summary.times == 1 ? name
+                            : concatText(name, " (", summary.times, " chunks)");
+}
+
+std::string explainLaunch(const plan::PlanData &plan, const Summary &summary) {
+  std::string text = concatText("  ", title(plan, summary), "\n    reads ",
+                                asBytes(summary.bytesRead), ", writes ",
+                                asBytes(summary.bytesWritten));
+  if (summary.matmulFlops)
+    text += ", " + asFlops(summary.matmulFlops) + " in products";
+  text += "\n";
+  for (const std::string &source : summary.launch->info.sources)
+    text += "    from " + source + "\n";
+  for (const std::string &note : summary.launch->info.notes)
+    text += "    note: " + note + "\n";
+  return text;
+}
+
+/// A Graphviz string.
+std::string quote(std::string_view text) {
+  std::string quoted = "\"";
+  for (char c : text) {
+    if (c == '"' || c == '\\' || c == '\n')
+      quoted += '\\';
+    quoted += c == '\n' ? 'n' : c;
+  }
+  return quoted + '"';
+}
+
+} // namespace
+
+std::string explain(const plan::PlanData &plan, const Costs &costs) {
+  std::string text = concatText("@", plan.name, " for ", plan.target);
+  if (costs.tokens >= 0)
+    text += concatText(", with ", costs.tokens, " tokens");
+  text += "\n";
+
+  std::vector<Summary> summaries = summarise(costs);
+  for (bool backward : {false, true}) {
+    auto count =
+        std::ranges::count(costs.launches, backward, &IssuedLaunch::backward);
+    if (backward && count == 0)
+      continue;
+    text += concatText(backward ? "\nbackward: " : "\nforward: ", count,
+                       count == 1 ? " launch, " : " launches, ",
+                       asBytes(backward ? costs.backwardWorkspaceBytes
+                                        : costs.forwardWorkspaceBytes),
+                       " of workspace\n");
+    for (const Summary &summary : summaries)
+      if (summary.backward == backward)
+        text += explainLaunch(plan, summary);
+  }
+
+  text += "\nsaved for backward: " + asBytes(costs.savedBytes) + "\n";
+  for (size_t i = 0; i < plan.buffers.size(); ++i)
+    if (plan.buffers[i].storage == plan::Storage::Saved)
+      text += concatText("  ", asBytes(costs.bufferBytes[i]), ": ",
+                         plan.buffers[i].label, "\n");
+  return text;
+}
+
+std::string drawKernelGraph(const plan::PlanData &plan, const Costs &costs) {
+  // The caller's tensors and the saved values are nodes. A workspace buffer
+  // holds several values in turn, so it is an edge from its latest writer.
+  std::string text = concatText("digraph ", quote(plan.name), " {\n");
+  std::vector<std::string> holders(plan.buffers.size());
+  for (size_t i = 0; i < plan.buffers.size(); ++i) {
+    const plan::Buffer &buffer = plan.buffers[i];
+    bool isSaved = buffer.storage == plan::Storage::Saved;
+    if (!isSaved && buffer.storage != plan::Storage::Caller)
+      continue;
+    std::string label = buffer.label + "\n" + asBytes(costs.bufferBytes[i]);
+    if (!isSaved) {
+      const plan::TensorSpec &spec = plan.tensors[buffer.tensor];
+      label =
+          spec.name + "\n" + plan::typeString(spec.type, declaredShape(spec));
+    }
+    holders[i] = concatText("buffer", i);
+    text += concatText("  ", holders[i], " [label=", quote(label),
+                       isSaved ? ", shape=cylinder];\n" : "];\n");
+  }
+
+  std::set<std::string> edges;
+  int count = 0;
+  for (const Summary &summary : summarise(costs)) {
+    std::string node = concatText("launch", count++);
+    text += concatText("  ", node, " [label=", quote(title(plan, summary)),
+                       ", shape=box, style=filled, fillcolor=",
+                       summary.backward ? "mistyrose" : "lightblue", "];\n");
+    for (int buffer : summary.launch->reads)
+      if (!holders[buffer].empty())
+        edges.insert(holders[buffer] + " -> " + node);
+    for (int buffer : summary.launch->writes) {
+      if (plan.buffers[buffer].storage == plan::Storage::Workspace)
+        holders[buffer] = node;
+      else
+        edges.insert(node + " -> " + holders[buffer]);
+    }
+  }
+  for (const std::string &edge : edges)
+    text += "  " + edge + ";\n";
+  return text + "}\n";
+}
+
+} // namespace gradfuse::cli

@@ -1,0 +1,129 @@
+#include "tools/cli/Flags.h"
+
+#include "llvm/Support/Path.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <cstdlib>
+#include <new>
+
+namespace cl = llvm::cl;
+
+namespace gradfuse::cli {
+namespace {
+
+cl::OptionCategory programFlags("Program flags");
+const cl::cat kProgram(programFlags);
+
+cl::opt<std::string> entry("entry", kProgram, cl::value_desc("name"),
+                           cl::desc("The function, if several are public"));
+cl::opt<bool> grad("grad", kProgram, cl::desc("Derive the backward as well"));
+cl::list<std::string>
+    wrt("wrt", kProgram, cl::CommaSeparated, cl::value_desc("a,b"),
+        cl::desc("The arguments that get gradients (default: gf.grad)"));
+cl::list<std::string>
+    of("of", kProgram, cl::CommaSeparated, cl::value_desc("a,b"),
+       cl::desc("The results to differentiate (default: all floats)"));
+cl::list<std::string>
+    accumulate("accumulate", kProgram, cl::CommaSeparated,
+               cl::value_desc("a,b"),
+               cl::desc("Add these gradients into the caller's f32 tensors"));
+cl::opt<bool> strict("strict", kProgram,
+                     cl::desc("Keep every rounding where it is written"));
+cl::opt<bool> noFuse("no-fuse", kProgram, cl::desc("Fuse nothing"));
+cl::opt<bool> leastMemory("least-memory", kProgram,
+                          cl::desc("Recompute in backward whatever can be"));
+cl::opt<int64_t>
+    chunkBytes("chunk-bytes", kProgram, cl::value_desc("N"),
+               cl::desc("The size of a chunk of logits (default: 640 MiB)"));
+cl::opt<Matmul> matmul(
+    "matmul", kProgram, cl::desc("Which units compute products"),
+    cl::values(clEnumValN(Matmul::Auto, "auto", "Tensor cores if possible"),
+               clEnumValN(Matmul::TensorCore, "tensor-core",
+                          "Tensor cores, or an error"),
+               clEnumValN(Matmul::Scalar, "scalar", "No tensor cores")));
+cl::opt<bool> tf32("tf32", kProgram,
+                   cl::desc("Let f32 products round their operands to tf32"));
+cl::opt<std::string>
+    tile("tile", kProgram, cl::value_desc("name"),
+         cl::desc("Use this tile for every product that it can serve"));
+cl::opt<bool>
+    autotune("autotune", kProgram,
+             cl::desc("Time each product's best tiles on this machine's GPU"));
+
+cl::opt<unsigned>
+    tokens("tokens", cl::cat(toolFlags()), cl::value_desc("N"),
+           cl::desc("What `?` stands for where no tensor gives its size"));
+
+llvm::StringRef toolName;
+
+[[noreturn]] void exitOutOfMemory() {
+  llvm::errs() << toolName << ": out of host memory\n";
+  std::_Exit(1);
+}
+
+} // namespace
+
+cl::OptionCategory &toolFlags() {
+  static cl::OptionCategory category("Flags");
+  return category;
+}
+
+int runTool(int argc, char **argv, const char *overview,
+            Result<void> (*tool)()) {
+  toolName = llvm::sys::path::filename(argv[0]);
+  std::set_new_handler(exitOutOfMemory);
+  cl::HideUnrelatedOptions({&toolFlags(), &programFlags});
+  cl::SetVersionPrinter(
+      [](llvm::raw_ostream &out) { out << "gradfuse " GRADFUSE_VERSION "\n"; });
+  cl::ParseCommandLineOptions(argc, argv, overview);
+
+  Result<void> result = tool();
+  if (result)
+    return 0;
+  // A diagnostic starts with its location, where editors look for it.
+  if (result.error().code == ErrorCode::InvalidProgram)
+    llvm::errs() << result.error().message << "\n";
+  else
+    note("error: " + result.error().message);
+  return 1;
+}
+
+CompileOptions getCompileOptions(const std::string &target) {
+  return {.target = target,
+          .entry = entry,
+          .grad = grad,
+          .wrt = wrt,
+          .of = of,
+          .accumulate = accumulate,
+          .strict = strict,
+          .fuse = !noFuse,
+          .leastMemory = leastMemory,
+          .chunkBytes = chunkBytes,
+          .matmul = matmul,
+          .tf32 = tf32,
+          .tile = tile};
+}
+
+std::vector<std::string> getGivenProgramFlags() {
+  std::vector<std::string> given;
+  for (const auto &registered : cl::getRegisteredOptions()) {
+    const cl::Option &flag = *registered.second;
+    if (flag.getNumOccurrences() &&
+        llvm::is_contained(flag.Categories, &programFlags))
+      given.push_back("--" + flag.ArgStr.str());
+  }
+  llvm::sort(given);
+  return given;
+}
+
+bool wantsAutotune() { return autotune; }
+
+int64_t getTokens(int64_t fallback) {
+  return tokens.getNumOccurrences() ? tokens : fallback;
+}
+
+void note(const std::string &message) {
+  llvm::errs() << toolName << ": " << message << "\n";
+}
+
+} // namespace gradfuse::cli

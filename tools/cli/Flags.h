@@ -1,0 +1,32 @@
+// The flags that gradfuse-compile and gradfuse-run share.
+#pragma once
+
+#include "gradfuse/Compiler.h"
+
+#include "llvm/Support/CommandLine.h"
+
+#include <string>
+#include <vector>
+
+namespace gradfuse::cli {
+
+/// The category of a tool's own flags.
+llvm::cl::OptionCategory &toolFlags();
+
+/// Parses the command line and runs `tool`. Returns the exit status: 1, after
+/// printing the message, if it gives an error.
+int runTool(int argc, char **argv, const char *overview,
+            Result<void> (*tool)());
+
+CompileOptions getCompileOptions(const std::string &target);
+/// The program flags on the command line, such as "--strict".
+std::vector<std::string> getGivenProgramFlags();
+
+bool wantsAutotune();
+/// The value of `--tokens`, or `fallback` if it was not given.
+int64_t getTokens(int64_t fallback);
+
+/// Tells the user, on standard error.
+void note(const std::string &message);
+
+} // namespace gradfuse::cli

@@ -1,0 +1,186 @@
+#include "tools/cli/RandomInputs.h"
+
+#include "dialect/Ops.h"
+#include "dialect/Signature.h"
+#include "passes/Passes.h"
+#include "runtime/Access.h"
+#include "runtime/Errors.h"
+#include "runtime/ShapeBinder.h"
+#include "tools/cli/Reference.h"
+#include "tools/cli/Step.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+#include <random>
+
+using namespace mlir;
+
+namespace gradfuse::cli {
+namespace {
+
+/// What an argument's users ask of its values.
+struct Demands {
+  /// An index is below this.
+  std::optional<gf::Size> limit;
+  /// It holds offsets, which rise from 0 to the limit.
+  bool isOffsets = false;
+  bool isMask = false;
+  bool isProbability = false;
+  /// For a weight, how many terms a sum has. It is scaled to keep sums near 1.
+  int64_t fanIn = 1;
+
+  void limitTo(gf::Size size) {
+    if (!limit || size.factor < limit->factor)
+      limit = size;
+  }
+};
+
+void gatherDemands(Value value, Demands &demands) {
+  for (OpOperand &use : value.getUses()) {
+    auto sizeOf = [&](unsigned operand, int64_t axis) {
+      return gf::getSize(use.getOwner()->getOperand(operand), axis);
+    };
+    unsigned position = use.getOperandNumber();
+    llvm::TypeSwitch<Operation *>(use.getOwner())
+        .Case<gf::ReshapeOp, gf::TransposeOp>(
+            [&](Operation *op) { gatherDemands(op->getResult(0), demands); })
+        .Case<gf::LinearOp, gf::GroupedGemmOp, gf::GroupedLinearOp>([&](auto) {
+          if (position == 1)
+            demands.fanIn = sizeOf(1, -1).factor;
+          if (!gf::isFloat(value)) {
+            demands.isOffsets = true;
+            demands.limitTo(sizeOf(0, 0));
+          }
+        })
+        .Case([&](gf::MoePlanOp op) { demands.limitTo(op.getNumExperts()); })
+        .Case([&](gf::EmbeddingOp) {
+          if (position == 1)
+            demands.limitTo(sizeOf(0, 0));
+        })
+        .Case<gf::MoeRouteWeightsOp, gf::TakeAlongOp, gf::CrossEntropyOp,
+              gf::MaskedCrossEntropyOp>([&](auto) {
+          if (position == 1)
+            demands.limitTo(sizeOf(0, -1));
+          // The mask and the count of a masked cross-entropy.
+          demands.isMask |= position == 2;
+          if (position == 3)
+            demands.limitTo(100);
+        })
+        .Case([&](gf::BceWithLogitsOp) { demands.isProbability |= position; })
+        .Case<gf::BceOp, gf::LogOp, gf::SqrtOp, gf::RsqrtOp>(
+            [&](auto) { demands.isProbability = true; });
+  }
+}
+
+class Generator {
+public:
+  explicit Generator(uint64_t seed) : random(seed) {}
+
+  double drawFloat(const Demands &demands) {
+    if (demands.isMask)
+      return drawBelow(2) ? 1 : 0;
+    if (demands.isProbability)
+      return std::uniform_real_distribution(0.05, 0.95)(random);
+    return normal(random) / std::sqrt(std::max<int64_t>(demands.fanIn, 1));
+  }
+
+  int64_t drawBelow(int64_t limit) {
+    return static_cast<int64_t>(random() % std::max<int64_t>(limit, 1));
+  }
+
+  void fillOffsets(MutableArrayRef<gf::Scalar> offsets, int64_t rows) {
+    for (gf::Scalar &offset : offsets)
+      offset.integer = drawBelow(rows + 1);
+    offsets.back().integer = rows;
+    offsets.front().integer = 0;
+    std::ranges::sort(offsets, {}, &gf::Scalar::integer);
+  }
+
+private:
+  std::mt19937_64 random;
+  std::normal_distribution<double> normal;
+};
+
+/// Binds every symbol of `plan`: from the given tensors, or else to `tokens`.
+Result<void> bindSymbols(plan::ShapeBinder &binder, const plan::PlanData &plan,
+                         const NamedTensors &given, int64_t tokens) {
+  llvm::DenseSet<int> bound;
+  for (auto [index, spec] : llvm::enumerate(plan.tensors)) {
+    auto named = std::ranges::find(given, spec.name, &NamedTensor::name);
+    if (named == given.end() || spec.role == TensorRole::Result)
+      continue;
+    GRADFUSE_TRY(binder.bind(index, named->tensor.type, named->tensor.shape));
+    if (!spec.shape.empty() && spec.shape[0].symbol >= 0)
+      bound.insert(spec.shape[0].symbol);
+  }
+  for (auto [index, spec] : llvm::enumerate(plan.tensors)) {
+    if (spec.shape.empty() || spec.shape[0].symbol < 0 ||
+        !bound.insert(spec.shape[0].symbol).second)
+      continue;
+    Dims shape = declaredShape(spec);
+    shape[0] = spec.shape[0].factor * tokens;
+    GRADFUSE_TRY(binder.bind(index, spec.type, shape));
+  }
+  return {};
+}
+
+} // namespace
+
+Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
+                                      const Source &source,
+                                      const RandomOptions &options) {
+  auto program = Program::parse(source.contents, source.name);
+  GRADFUSE_TRY(program);
+  ModuleOp module = (*program)->module();
+  if (failed(gf::prepare(module, options.entry)))
+    return (*program)->error();
+  FailureOr<gf::Entry> entry = gf::findEntry(module, options.entry);
+  if (failed(entry))
+    return (*program)->error();
+  llvm::StringMap<Demands> demandsOf;
+  for (BlockArgument argument : entry->forward.getArguments())
+    gatherDemands(argument, demandsOf[gf::getArgumentName(
+                                entry->forward, argument.getArgNumber())]);
+
+  const plan::PlanData &data = plan::dataOf(plan);
+  plan::ShapeBinder binder(data);
+  GRADFUSE_TRY(bindSymbols(binder, data, given, options.tokens));
+  auto valueOf = [&](gf::Size size) {
+    for (auto [name, value] : llvm::zip(data.symbols, binder.symbols()))
+      if (size.symbol && size.symbol.getValue() == name)
+        return size.factor * value;
+    return size.factor;
+  };
+
+  Generator generator(options.seed);
+  for (auto [index, info] : llvm::enumerate(plan.signature())) {
+    if (!isRead(info) ||
+        std::ranges::count(given, info.name, &NamedTensor::name))
+      continue;
+    const Demands &demands = demandsOf[info.name];
+    bool isIndex = info.type == DType::I32 || info.type == DType::I64;
+    if (isIndex && !demands.limit && !demands.isMask)
+      return invalidArgument("cannot tell which integers are valid for '",
+                             info.name, "'; pass it with --inputs");
+
+    Dims shape = binder.shapeOf(index);
+    gf::HostTensor values{info.type, {shape.begin(), shape.end()}};
+    values.elements.resize(Tensor{.shape = shape}.elementCount());
+    int64_t limit = demands.limit ? valueOf(*demands.limit) : 2;
+    if (demands.isOffsets)
+      generator.fillOffsets(values.elements, limit);
+    else if (isIndex || info.type == DType::I1)
+      for (gf::Scalar &element : values.elements)
+        element.integer = generator.drawBelow(limit);
+    else
+      for (gf::Scalar &element : values.elements)
+        element.real = generator.drawFloat(demands);
+    auto packed = pack({{info.name, std::move(values)}});
+    GRADFUSE_TRY(packed);
+    given.push_back(packed->front());
+  }
+  return given;
+}
+
+} // namespace gradfuse::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "gradfuse/Plan.h"
+#include "lib/CompileHooks.h"
+
+#include <cstdint>
+
+namespace gradfuse::cli {
+
+struct RandomOptions {
+  std::string entry;
+  /// The value of each symbol that `given` leaves open.
+  int64_t tokens = 0;
+  uint64_t seed = 0;
+};
+
+/// `given`, and seeded random host tensors for whatever else a step of `plan`
+/// reads. Integers are valid for the ops of `source` that take them; it is an
+/// error if those ops do not say what is valid.
+Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
+                                      const Source &source,
+                                      const RandomOptions &options);
+
+} // namespace gradfuse::cli

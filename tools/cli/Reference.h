@@ -1,0 +1,41 @@
+#pragma once
+
+#include "gradfuse/Tensor.h"
+#include "lib/CompileHooks.h"
+#include "lib/Program.h"
+#include "lib/interpreter/Interpreter.h"
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace gradfuse::cli {
+
+/// A program on the reference interpreter, differentiated but not optimised.
+class Reference {
+public:
+  /// `source` may also be the IR that some pass printed.
+  static Result<Reference> load(const Source &source,
+                                const CompileOptions &options);
+
+  /// Those of the arguments, cotangents and accumulators.
+  const std::vector<std::string> &inputNames() const { return names; }
+
+  /// The least precise of the program's float types.
+  DType coarsestType() const;
+
+  /// The results and gradients. With `f64`, nothing is rounded.
+  Result<mlir::gf::HostTensors> run(const mlir::gf::HostTensors &inputs,
+                                    bool f64) const;
+
+private:
+  std::unique_ptr<Program> program;
+  std::string entry;
+  std::vector<std::string> names;
+};
+
+/// The tensors are dense and on the host.
+mlir::gf::HostTensors unpack(const NamedTensors &tensors);
+Result<NamedTensors> pack(const mlir::gf::HostTensors &tensors);
+
+} // namespace gradfuse::cli

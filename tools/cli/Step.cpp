@@ -1,0 +1,126 @@
+#include "tools/cli/Step.h"
+
+#include "runtime/Access.h"
+#include "runtime/Errors.h"
+#include "runtime/ShapeBinder.h"
+
+#include <algorithm>
+
+namespace gradfuse::cli {
+namespace {
+
+const Tensor *find(const NamedTensors &tensors, std::string_view name) {
+  auto named = std::ranges::find(tensors, name, &NamedTensor::name);
+  return named == tensors.end() ? nullptr : &named->tensor;
+}
+
+/// The pattern is NaN in all three float types, and a huge index.
+Result<Tensor> allocatePoisoned(const Device &device, DType type,
+                                const Dims &shape) {
+  auto host = hostTensor(type, shape);
+  GRADFUSE_TRY(host);
+  auto *bytes = static_cast<uint8_t *>(host->data);
+  for (int64_t i = 0, size = host->byteSize(); i < size; ++i)
+    bytes[i] = i % 2 ? 0x7F : 0xFF;
+  return device.upload(*host);
+}
+
+} // namespace
+
+Result<std::vector<TensorInfo>>
+Step::checkTensors(const Plan &plan, const NamedTensors &tensors) {
+  const plan::PlanData &data = plan::dataOf(plan);
+  plan::ShapeBinder binder(data);
+  std::vector<TensorInfo> signature = plan.signature();
+  for (int i = 0; i < std::ssize(signature); ++i) {
+    if (!isRead(signature[i]))
+      continue;
+    if (const Tensor *given = find(tensors, signature[i].name))
+      GRADFUSE_TRY(binder.bind(i, given->type, given->shape));
+    else if (!signature[i].defaultsToOne)
+      return plan::missingTensor(data.tensors[i]);
+  }
+  for (int i = 0; i < std::ssize(signature); ++i)
+    signature[i].shape = binder.shapeOf(i);
+  return signature;
+}
+
+Result<Tensor> Step::place(const TensorInfo &info, const NamedTensors &tensors,
+                           bool poison) const {
+  if (!info.overwrites.empty())
+    return *find(inputs, info.overwrites);
+  if (isRead(info))
+    return device.upload(*find(tensors, info.name));
+  return poison ? allocatePoisoned(device, info.type, info.shape)
+                : device.allocate(info.type, info.shape);
+}
+
+Result<void> Step::poisonMemory() {
+  auto needs = executable.memoryNeeds(inputs);
+  GRADFUSE_TRY(needs);
+  int64_t workspaceBytes =
+      std::max(needs->forwardWorkspaceBytes, needs->backwardWorkspaceBytes);
+  for (auto [block, bytes] : {std::pair(&memory.saved, needs->savedBytes),
+                              std::pair(&memory.workspace, workspaceBytes)}) {
+    auto tensor = allocatePoisoned(device, DType::I1, {bytes});
+    GRADFUSE_TRY(tensor);
+    *block = {tensor->data, bytes};
+    ownedMemory.push_back(*tensor);
+  }
+  return {};
+}
+
+Result<Step> Step::create(const Device &device, const Executable &executable,
+                          const NamedTensors &tensors, bool poison) {
+  auto signature = checkTensors(executable.plan(), tensors);
+  GRADFUSE_TRY(signature);
+  // Inputs come first, since a result may take the memory of one.
+  std::ranges::sort(*signature, {}, &TensorInfo::role);
+
+  Step step(device, executable);
+  NamedTensors *byRole[] = {&step.inputs, &step.results, &step.cotangents,
+                            &step.gradients};
+  for (const TensorInfo &info : *signature) {
+    if (info.defaultsToOne && !find(tensors, info.name))
+      continue;
+    auto tensor = step.place(info, tensors, poison);
+    GRADFUSE_TRY(tensor);
+    byRole[static_cast<int>(info.role)]->push_back({info.name, *tensor});
+  }
+  if (poison)
+    GRADFUSE_TRY(step.poisonMemory());
+  return step;
+}
+
+Result<void> Step::issue(bool check) const {
+  auto saved = executable.forward(inputs, results, nullptr, memory);
+  GRADFUSE_TRY(saved);
+  if (check)
+    GRADFUSE_TRY(saved->check());
+  if (gradients.empty())
+    return {};
+  auto done = executable.backward(*saved, cotangents, gradients, nullptr,
+                                  {.workspace = memory.workspace});
+  GRADFUSE_TRY(done);
+  return check ? done->check() : Result<void>();
+}
+
+Result<void> Step::run() const { return issue(/*check=*/true); }
+
+Result<void> Step::runUnchecked() const {
+  GRADFUSE_TRY(issue(/*check=*/false));
+  return device.synchronize();
+}
+
+Result<NamedTensors> Step::outputs() const {
+  NamedTensors copies;
+  for (const NamedTensors *group : {&results, &gradients})
+    for (const auto &[name, tensor] : *group) {
+      auto copy = device.download(tensor);
+      GRADFUSE_TRY(copy);
+      copies.push_back({name, *copy});
+    }
+  return copies;
+}
+
+} // namespace gradfuse::cli

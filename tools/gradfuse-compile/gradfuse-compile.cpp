@@ -1,0 +1,158 @@
+#include "lib/CompileHooks.h"
+#include "runtime/Access.h"
+#include "runtime/Errors.h"
+#include "runtime/files/Files.h"
+#include "runtime/jit/Headers.h"
+#include "tools/cli/Autotune.h"
+#include "tools/cli/Costs.h"
+#include "tools/cli/Flags.h"
+#include "tools/cli/RandomInputs.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/raw_ostream.h"
+
+using namespace gradfuse;
+using namespace gradfuse::cli;
+namespace cl = llvm::cl;
+
+namespace {
+
+constexpr int64_t kDefaultTokens = 4096;
+
+const cl::cat kTool(toolFlags());
+cl::opt<std::string> programPath(cl::Positional, cl::Required, kTool,
+                                 cl::desc("FILE.mlir"));
+cl::opt<std::string> target("target", kTool, cl::init("sm_80"),
+                            cl::value_desc("arch"),
+                            cl::desc("sm_80 (default), sm_89, sm_90a, ..."));
+cl::opt<std::string> planPath("o", kTool, cl::value_desc("PLAN"),
+                              cl::desc("Write the plan"));
+cl::opt<bool>
+    embedCubins("embed-cubins", kTool,
+                cl::desc("Put compiled kernels in it, so it needs no NVRTC"));
+cl::opt<std::string>
+    reportPath("report", kTool, cl::value_desc("FILE.json"),
+               cl::desc("Write the memory, launches and registers it uses"));
+cl::opt<std::string>
+    dumpFolder("dump", kTool, cl::value_desc("DIR"),
+               cl::desc("Write the IR after each pass, and each kernel"));
+cl::opt<bool> wantsExplanation(
+    "explain", kTool,
+    cl::desc("Print the kernels, the saved values and the fusions refused"));
+cl::opt<std::string> graphPath("graphviz", kTool, cl::value_desc("FILE.dot"),
+                               cl::desc("Write the graph of kernels"));
+
+/// Writes into `--dump` as it goes, since a compilation that fails is the one
+/// that people want to look at.
+class Dump {
+public:
+  void addPass(std::string_view pass, std::string_view ir) {
+    ++passes;
+    add(concatText(passes < 10 ? "0" : "", passes, "-", pass, ".mlir"), ir);
+  }
+
+  Result<void> finish(const plan::PlanData &plan) {
+    for (const plan::Kernel &kernel : plan.kernels) {
+      auto source = jit::inlineIncludes(kernel.source, plan.headers);
+      GRADFUSE_TRY(source);
+      add(kernel.name + ".cu", *source);
+    }
+    return status;
+  }
+
+private:
+  void add(const std::string &name, std::string_view text) {
+    if (!status)
+      return;
+    if (std::error_code failure = llvm::sys::fs::create_directories(dumpFolder))
+      status = makeError(ErrorCode::Io, "cannot create ", dumpFolder, ": ",
+                         failure.message());
+    else
+      status = files::writeWhole(dumpFolder + "/" + name, text);
+  }
+
+  int passes = 0;
+  Result<void> status;
+};
+
+Result<Plan> compileProgram(const CompileHooks &hooks) {
+  auto source = readSource(programPath);
+  GRADFUSE_TRY(source);
+  CompileOptions options = getCompileOptions(target);
+  if (!wantsAutotune())
+    return compile(*source, options, hooks);
+
+  auto device = Device::cuda();
+  if (!device)
+    return about("--autotune needs a GPU", device.error());
+  auto getInputs = [&](const Plan &plan) {
+    return completeAtRandom({}, plan, *source,
+                            {options.entry, getTokens(kDefaultTokens)});
+  };
+  return autotuneOn(*device, *source, options, getInputs);
+}
+
+struct OutputFile {
+  std::string path, contents;
+};
+
+/// Leaves all of the files or none.
+Result<void> writeAll(llvm::ArrayRef<OutputFile> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    auto written = files::writeWhole(outputs[i].path, outputs[i].contents);
+    if (written)
+      continue;
+    for (const OutputFile &earlier : outputs.take_front(i))
+      if (llvm::sys::fs::is_regular_file(earlier.path))
+        std::remove(earlier.path.c_str());
+    return written;
+  }
+  return {};
+}
+
+Result<void> compileAndWrite() {
+  bool describes =
+      wantsExplanation || !reportPath.empty() || !graphPath.empty();
+  if (planPath.empty() && dumpFolder.empty() && !describes)
+    return invalidArgument("nothing to do: pass -o, --report, --dump, "
+                           "--explain or --graphviz");
+  Dump dump;
+  CompileHooks hooks;
+  if (!dumpFolder.empty())
+    hooks.afterPass = [&](auto pass, auto ir) { dump.addPass(pass, ir); };
+  auto plan = compileProgram(hooks);
+  GRADFUSE_TRY(plan);
+  const plan::PlanData &data = plan::dataOf(*plan);
+  if (!dumpFolder.empty())
+    GRADFUSE_TRY(dump.finish(data));
+
+  auto costs =
+      describes ? computeCosts(data, getTokens(kDefaultTokens)) : Costs();
+  GRADFUSE_TRY(costs);
+  std::vector<OutputFile> outputs;
+  if (!reportPath.empty()) {
+    auto resources = findResources(data);
+    GRADFUSE_TRY(resources);
+    outputs.push_back({reportPath, reportAsJson(data, *costs, *resources)});
+  }
+  if (!graphPath.empty())
+    outputs.push_back({graphPath, drawKernelGraph(data, *costs)});
+  if (!planPath.empty()) {
+    auto stored = embedCubins ? plan->withBinaries() : plan;
+    GRADFUSE_TRY(stored);
+    outputs.push_back({planPath, stored->toBytes()});
+  }
+  GRADFUSE_TRY(writeAll(outputs));
+  if (wantsExplanation)
+    llvm::outs() << explain(data, *costs);
+  return {};
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  return runTool(argc, argv,
+                 "Derives a program's backward, fuses both into CUDA kernels, "
+                 "and writes the plan that runs them.\n",
+                 compileAndWrite);
+}

@@ -1,0 +1,6 @@
+add_executable(gradfuse-run gradfuse-run.cpp)
+target_link_libraries(gradfuse-run PRIVATE gradfuse_cli)
+gradfuse_use_mlir(gradfuse-run)
+if(TARGET gradfuse_sim)
+  add_dependencies(gradfuse-run gradfuse_sim)
+endif()

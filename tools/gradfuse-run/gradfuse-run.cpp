@@ -1,0 +1,294 @@
+#include "gradfuse/Runtime.h"
+#include "lib/CompileHooks.h"
+#include "runtime/Errors.h"
+#include "runtime/files/PlanFile.h"
+#include "tools/cli/Autotune.h"
+#include "tools/cli/Compare.h"
+#include "tools/cli/Devices.h"
+#include "tools/cli/Flags.h"
+#include "tools/cli/RandomInputs.h"
+#include "tools/cli/Reference.h"
+#include "tools/cli/Step.h"
+#include "tools/cli/Stopwatch.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <cstring>
+
+using namespace gradfuse;
+using namespace gradfuse::cli;
+namespace cl = llvm::cl;
+
+namespace {
+
+enum class DeviceKind : uint8_t { Auto, Cuda, Cpu, Sim, Ref };
+
+constexpr int64_t kDefaultTokens = 67;
+
+const cl::cat kTool(toolFlags());
+cl::opt<std::string> programPath(cl::Positional, cl::Required, kTool,
+                                 cl::desc("FILE.mlir|PLAN"));
+cl::opt<DeviceKind> deviceKind(
+    "device", kTool, cl::desc("Where to run"),
+    cl::values(
+        clEnumValN(DeviceKind::Auto, "auto", "cuda if there is one, else sim"),
+        clEnumValN(DeviceKind::Cuda, "cuda", "The first GPU"),
+        clEnumValN(DeviceKind::Cpu, "cpu", "Not available yet"),
+        clEnumValN(DeviceKind::Sim, "sim", "The kernels, on the simulator"),
+        clEnumValN(DeviceKind::Ref, "ref", "The reference interpreter")));
+cl::opt<std::string>
+    arch("arch", kTool, cl::value_desc("arch"),
+         cl::desc("The GPU to compile for, which the simulator plays"));
+cl::list<std::string>
+    inputPaths("inputs", kTool, cl::value_desc("IN.safetensors"),
+               cl::desc("Arguments and cotangents, by name; may be repeated"));
+cl::opt<std::string> outputPath("outputs", kTool,
+                                cl::value_desc("OUT.safetensors"),
+                                cl::desc("Write the results and gradients"));
+cl::opt<int> benchSteps("bench", kTool, cl::value_desc("N"),
+                        cl::desc("Print the median time of N steps"));
+cl::opt<bool> inF64("f64", kTool,
+                    cl::desc("On ref: compute in f64, and round only outputs"));
+cl::opt<bool> wantsCheck(
+    "check", kTool,
+    cl::desc("Compare with the interpreter; inputs left out are random"));
+cl::opt<uint64_t> seed("seed", kTool, cl::value_desc("N"),
+                       cl::desc("The seed of those random inputs"));
+cl::opt<std::string>
+    savedInputPath("save-inputs", kTool, cl::value_desc("IN.safetensors"),
+                   cl::desc("Write the inputs that --check ran on"));
+
+Result<void> checkFlags(bool isPlan) {
+  bool onRef = deviceKind == DeviceKind::Ref;
+  if (deviceKind == DeviceKind::Cpu)
+    return invalidArgument("there is no cpu device yet; use --device=sim for "
+                           "the kernels or --device=ref for the interpreter");
+  if (isPlan && (onRef || wantsCheck))
+    return invalidArgument(programPath, ": expected IR, which ",
+                           onRef ? "--device=ref" : "--check",
+                           " interprets, found a plan");
+  if (onRef && (wantsCheck || wantsAutotune()))
+    return invalidArgument(wantsCheck ? "--check" : "--autotune",
+                           " is for compiled kernels, not --device=ref");
+  if (inF64 && !onRef)
+    return invalidArgument("--f64 needs --device=ref");
+  if (!savedInputPath.empty() && !wantsCheck)
+    return invalidArgument("--save-inputs needs --check");
+  if (benchSteps.getNumOccurrences() && benchSteps < 1)
+    return invalidArgument("--bench: expected at least 1 step, found ",
+                           benchSteps.getValue());
+  if (outputPath.empty() && !wantsCheck && !benchSteps)
+    return invalidArgument("nothing to do: pass --outputs, --check or --bench");
+  return {};
+}
+
+/// Those of `names` that the input files hold.
+Result<NamedTensors> readInputs(llvm::ArrayRef<std::string> names) {
+  NamedTensors tensors;
+  if (inputPaths.empty())
+    return tensors;
+  auto files = Safetensors::open(inputPaths);
+  GRADFUSE_TRY(files);
+  for (const std::string &name : names) {
+    if (!files->contains(name))
+      continue;
+    auto tensor = files->get(name);
+    GRADFUSE_TRY(tensor);
+    tensors.push_back({name, *tensor});
+  }
+  return tensors;
+}
+
+/// Times `step` if that was asked for, and then writes the outputs, so that no
+/// refusal comes after them. `host` names what stands in for a GPU, if
+/// anything.
+Result<void> finish(const NamedTensors &outputs,
+                    const std::function<Result<void>()> &step,
+                    llvm::StringRef host) {
+  auto median = benchSteps ? medianMilliseconds(benchSteps, step) : 0.0;
+  GRADFUSE_TRY(median);
+  if (!outputPath.empty())
+    GRADFUSE_TRY(saveSafetensors(outputPath, outputs));
+  if (!benchSteps)
+    return {};
+  if (!host.empty())
+    note(("this is the " + host + "'s time on the host, not a GPU's").str());
+  llvm::outs() << llvm::format(R"({"median_ms": %.6g, "measured_on": "%s"})",
+                               *median, host.empty() ? "gpu" : "host")
+               << "\n";
+  return {};
+}
+
+Result<void> runOnInterpreter(const Source &source) {
+  auto reference = Reference::load(source, getCompileOptions("sm_80"));
+  GRADFUSE_TRY(reference);
+  auto given = readInputs(reference->inputNames());
+  GRADFUSE_TRY(given);
+  mlir::gf::HostTensors inputs = unpack(*given);
+  auto values = reference->run(inputs, inF64);
+  GRADFUSE_TRY(values);
+  auto outputs = pack(*values);
+  GRADFUSE_TRY(outputs);
+  auto step = [&]() -> Result<void> {
+    GRADFUSE_TRY(reference->run(inputs, inF64));
+    return {};
+  };
+  return finish(*outputs, step, "interpreter");
+}
+
+/// The simulator plays `--arch`, or else `planTarget` if that is not empty.
+Result<Device> openDevice(const std::string &planTarget) {
+  if (!arch.empty())
+    GRADFUSE_TRY(checkOptions({.target = arch}));
+  const std::string &played = arch.empty() ? planTarget : arch.getValue();
+  if (deviceKind == DeviceKind::Sim)
+    return openSimulator(played);
+  auto gpu = Device::cuda();
+  if (deviceKind == DeviceKind::Cuda ||
+      (!gpu && gpu.error().code != ErrorCode::Unavailable))
+    return gpu;
+  if (gpu) {
+    note("running on cuda: " + gpu->name());
+    return gpu;
+  }
+  note("running on sim, the simulator, since no GPU is usable");
+  return openSimulator(played);
+}
+
+Result<NamedTensors> runOnce(const Step &step) {
+  GRADFUSE_TRY(step.run());
+  return step.outputs();
+}
+
+/// Runs `poisoned`, which must give the bits of `outputs` again, and compares
+/// those with the interpreter's.
+Result<void> check(const Source &source, const CompileOptions &options,
+                   const NamedTensors &inputs, const NamedTensors &outputs,
+                   const Step &poisoned) {
+  auto reference = Reference::load(source, options);
+  GRADFUSE_TRY(reference);
+  auto again = runOnce(poisoned);
+  GRADFUSE_TRY(again);
+  DType coarsest = reference->coarsestType();
+  if (options.tf32 && coarsest == DType::F32)
+    coarsest = DType::F16; // They keep as many bits.
+  auto verdicts =
+      compare(unpack(outputs), unpack(inputs),
+              std::bind_front(&Reference::run, &*reference), coarsest);
+  GRADFUSE_TRY(verdicts);
+
+  std::vector<std::string> misses;
+  for (Verdict &verdict : *verdicts) {
+    for (auto [first, second] : llvm::zip(outputs, *again))
+      if (first.name == verdict.name && first.tensor.byteSize() &&
+          std::memcmp(first.tensor.data, second.tensor.data,
+                      first.tensor.byteSize()) != 0)
+        verdict.fault = "changes when memory starts as NaN";
+    if (!verdict.fault.empty())
+      misses.push_back(verdict.name);
+  }
+  llvm::outs() << formatVerdicts(*verdicts);
+  llvm::outs().flush();
+  if (misses.empty())
+    return {};
+  return makeError(ErrorCode::Internal, "the check failed for ",
+                   llvm::join(misses, ", "));
+}
+
+Result<NamedTensors> readInputsOf(const Plan &plan) {
+  std::vector<std::string> names;
+  for (const TensorInfo &info : plan.signature())
+    if (isRead(info))
+      names.push_back(info.name);
+  return readInputs(names);
+}
+
+/// Runs `plan`. `checkOutputs` is called only under `--check`.
+Result<void>
+runOnDevice(const Device &device, const Plan &plan, const NamedTensors &inputs,
+            llvm::function_ref<Result<void>(const NamedTensors &, const Step &)>
+                checkOutputs = nullptr) {
+  // Tensors that do not fit are refused before any kernel is compiled.
+  GRADFUSE_TRY(Step::checkTensors(plan, inputs));
+  auto executable = device.load(plan);
+  GRADFUSE_TRY(executable);
+  auto step = Step::create(device, *executable, inputs);
+  GRADFUSE_TRY(step);
+  auto outputs = runOnce(*step);
+  GRADFUSE_TRY(outputs);
+  if (wantsCheck) {
+    auto poisoned = Step::create(device, *executable, inputs, /*poison=*/true);
+    GRADFUSE_TRY(poisoned);
+    GRADFUSE_TRY(checkOutputs(*outputs, *poisoned));
+  }
+  return finish(
+      *outputs, [&] { return step->runUnchecked(); },
+      isSimulated(device) ? "simulator" : "");
+}
+
+Result<void> runSource(const Source &source) {
+  auto device = openDevice("");
+  GRADFUSE_TRY(device);
+  CompileOptions options =
+      getCompileOptions(arch.empty() ? device->target() : arch.getValue());
+  auto getInputs = [&](const Plan &plan) {
+    auto given = readInputsOf(plan);
+    if (!given || !wantsCheck)
+      return given;
+    return completeAtRandom(*given, plan, source,
+                            {options.entry, getTokens(kDefaultTokens), seed});
+  };
+  auto plan = wantsAutotune() ? autotuneOn(*device, source, options, getInputs)
+                              : compile(source, options);
+  GRADFUSE_TRY(plan);
+  auto inputs = getInputs(*plan);
+  GRADFUSE_TRY(inputs);
+  if (!savedInputPath.empty())
+    GRADFUSE_TRY(saveSafetensors(savedInputPath, *inputs));
+  return runOnDevice(*device, *plan, *inputs,
+                     [&](const NamedTensors &outputs, const Step &poisoned) {
+                       return check(source, options, *inputs, outputs,
+                                    poisoned);
+                     });
+}
+
+Result<void> runStoredPlan() {
+  auto plan = Plan::load(programPath);
+  GRADFUSE_TRY(plan);
+  bool hasGradients = std::ranges::count(
+      plan->signature(), TensorRole::Gradient, &TensorInfo::role);
+  for (const std::string &flag : getGivenProgramFlags()) {
+    if (flag != "--grad")
+      note(flag + " is ignored: a plan keeps the flags it was compiled with");
+    else if (!hasGradients)
+      return invalidArgument(programPath, ": expected a plan compiled with "
+                                          "--grad, found one with no backward");
+  }
+  auto device = openDevice(plan->target());
+  GRADFUSE_TRY(device);
+  auto inputs = readInputsOf(*plan);
+  GRADFUSE_TRY(inputs);
+  return runOnDevice(*device, *plan, *inputs);
+}
+
+Result<void> run() {
+  auto source = readSource(programPath);
+  GRADFUSE_TRY(source);
+  bool isPlan = plan::looksLikePlan(source->contents);
+  GRADFUSE_TRY(checkFlags(isPlan));
+  if (isPlan)
+    return runStoredPlan();
+  return deviceKind == DeviceKind::Ref ? runOnInterpreter(*source)
+                                       : runSource(*source);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  return runTool(argc, argv,
+                 "Runs a program's forward, and with --grad its backward, on "
+                 "the tensors of safetensors files.\n",
+                 run);
+}
