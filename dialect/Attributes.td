@@ -2,6 +2,7 @@
 #define GF_ATTRIBUTES_TD
 
 include "dialect/Base.td"
+include "dialect/KernelAttributes.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 
@@ -10,10 +11,18 @@ def GF_SizeAttr : AttrDef<Gf_Dialect, "Size"> {
   let summary = "A multiple of a size that is known only at run time";
   let description = [{
     As a tensor's encoding it gives the first axis:
-    `tensor<?x64xbf16, #gf.size<8 * T>>`. `gf-prepare` infers it.
+    `tensor<?x64xbf16, #gf.size<8 * T>>`. `gf-prepare` infers it. Kernels
+    also use it for static sizes: `#gf.size<64>`.
   }];
   let parameters = (ins "int64_t":$factor, "::mlir::StringAttr":$symbol);
+  let builders = [
+    AttrBuilder<(ins "::mlir::gf::Size":$size),
+                "return $_get($_ctxt, size.factor, size.symbol);">
+  ];
   let hasCustomAssemblyFormat = 1;
+  let extraClassDeclaration = [{
+    Size getSize() const { return {getFactor(), getSymbol()}; }
+  }];
 }
 
 def GF_Predicate : I32Enum<"Predicate", "comparison", [

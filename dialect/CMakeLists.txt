@@ -1,5 +1,5 @@
 set(families Arithmetic Activation Conversion Shape Reduction Index Product Moe
-             Loss Custom)
+             Loss Custom Kernel)
 set(tablegen_includes EXTRA_INCLUDES ${MLIR_INCLUDE_DIRS})
 
 set(LLVM_TARGET_DEFINITIONS Interfaces.td)

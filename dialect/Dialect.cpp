@@ -28,7 +28,7 @@ struct SizeAliases : OpAsmDialectInterface {
 
   AliasResult getAlias(Attribute attribute, raw_ostream &os) const override {
     auto size = dyn_cast<SizeAttr>(attribute);
-    if (!size)
+    if (!size || !size.getSymbol())
       return AliasResult::NoAlias;
     os << size.getSymbol().strref();
     if (size.getFactor() != 1)
@@ -94,6 +94,7 @@ void GfDialect::initialize() {
   registerMoeOps();
   registerLossOps();
   registerCustomOps();
+  registerKernelOps();
 }
 
 Attribute SizeAttr::parse(AsmParser &parser, Type) {
@@ -103,6 +104,9 @@ Attribute SizeAttr::parse(AsmParser &parser, Type) {
   int64_t factor = 1;
   StringRef symbol;
   OptionalParseResult number = parser.parseOptionalInteger(factor);
+  if (number.has_value() && succeeded(*number) && factor >= 0 &&
+      succeeded(parser.parseOptionalGreater()))
+    return get(parser.getContext(), Size(factor));
   if ((number.has_value() && (failed(*number) || parser.parseStar())) ||
       parser.parseKeyword(&symbol) || parser.parseGreater())
     return {};

@@ -23,6 +23,15 @@ bool isSavedArgument(func::FuncOp func, unsigned index) {
   return func.getArgAttr(index, kSavedAttr) != nullptr;
 }
 
+std::optional<unsigned> getOverwrittenArgument(func::FuncOp func,
+                                               unsigned result) {
+  if (Attribute name = func.getResultAttr(result, kOverwritesAttr))
+    for (unsigned index : llvm::seq(func.getNumArguments()))
+      if (func.getArgAttr(index, kNameAttr) == name)
+        return index;
+  return std::nullopt;
+}
+
 bool isSavedResult(func::FuncOp func, unsigned index) {
   return func.getResultAttr(index, kSavedAttr) != nullptr;
 }

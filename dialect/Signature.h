@@ -40,6 +40,9 @@ std::string getArgumentName(func::FuncOp func, unsigned index);
 std::string getResultName(func::FuncOp func, unsigned index);
 bool isSavedArgument(func::FuncOp func, unsigned index);
 bool isSavedResult(func::FuncOp func, unsigned index);
+/// The argument that the result's gf.overwrites names, if there is one.
+std::optional<unsigned> getOverwrittenArgument(func::FuncOp func,
+                                               unsigned result);
 
 /// A plain function, or the two that differentiation made of it.
 struct Entry {

@@ -41,11 +41,22 @@ bool hasSupportedShape(Type type) {
   }
   if (Attribute encoding = tensor.getEncoding()) {
     auto size = dyn_cast<SizeAttr>(encoding);
-    if (!size || tensor.hasStaticShape())
+    if (!size || !size.getSymbol() || tensor.hasStaticShape())
       return false;
     elements = llvm::SaturatingMultiply<uint64_t>(elements, size.getFactor());
   }
   return elements <= kMaxElements;
+}
+
+gradfuse::DType getDType(Type elementType) {
+  using gradfuse::DType;
+  if (isa<FloatType>(elementType))
+    return elementType.isF32()    ? DType::F32
+           : elementType.isBF16() ? DType::BF16
+                                  : DType::F16;
+  return elementType.isInteger(1)    ? DType::I1
+         : elementType.isInteger(32) ? DType::I32
+                                     : DType::I64;
 }
 
 bool hasKnownSizes(Type type) {

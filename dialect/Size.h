@@ -2,6 +2,7 @@
 // its own: tensor<?x64xbf16, #gf.size<8 * T>> has the sizes {8 * T, 64}.
 #pragma once
 
+#include "gradfuse/DType.h"
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Value.h"
@@ -57,6 +58,9 @@ inline Size getNumElements(Value value) {
 
 /// Only the first of `sizes` may be dynamic.
 RankedTensorType getTensorType(ArrayRef<Size> sizes, Type elementType);
+
+/// The DType of an element type that the dialect allows.
+gradfuse::DType getDType(Type elementType);
 
 inline RankedTensorType getTensorType(Value value) {
   return cast<RankedTensorType>(value.getType());

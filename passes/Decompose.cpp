@@ -29,6 +29,19 @@ void decomposeAll(func::FuncOp func) {
   decomposeIf(func, [](Operation *) { return true; });
 }
 
+LogicalResult lowerToPrimitives(ModuleOp module) {
+  if (failed(prepare(module)))
+    return failure();
+  module.walk([](GraphOpInterface op) { op->setLoc(getDerivedLoc(op)); });
+  for (auto func : module.getOps<func::FuncOp>()) {
+    decomposeAll(func);
+    sinkGathers(func);
+    if (failed(simplify(func)))
+      return failure();
+  }
+  return success();
+}
+
 namespace {
 
 struct DecomposePass : impl::DecomposePassBase<DecomposePass> {

@@ -196,7 +196,7 @@ static LogicalResult checkSymbols(func::FuncOp func) {
     SmallVector<Attribute> sizes;
     for (Value result : op.getResults())
       sizes.push_back(getTensorType(result).getEncoding());
-    if (auto size = dyn_cast<SizeOp>(op))
+    if (auto size = dyn_cast<SizeOp>(op); size && size.getSize().getSymbol())
       sizes.push_back(size.getSize());
     for (Attribute each : sizes)
       if (each && !known.contains(cast<SizeAttr>(each).getSymbol()))

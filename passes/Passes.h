@@ -1,6 +1,7 @@
 // The compiler's passes. Passes.td describes each.
 #pragma once
 
+#include "lib/cuda/Product.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -32,5 +33,13 @@ LogicalResult simplify(func::FuncOp func);
 
 /// Moves each gather of one column above the pointwise ops that only it uses.
 void sinkGathers(func::FuncOp func);
+
+/// Prepares, decomposes and simplifies, as the passes after differentiation
+/// need. A second call changes nothing.
+LogicalResult lowerToPrimitives(ModuleOp module);
+
+/// gf-fuse, with the product options that no flag can spell.
+std::unique_ptr<Pass> createFusePass(bool acrossOps,
+                                     gradfuse::cuda::ProductOptions products);
 
 } // namespace mlir::gf

@@ -74,4 +74,92 @@ def DifferentiatePass : GF_Pass<"gf-differentiate"> {
   ];
 }
 
+def ReassociatePass : GF_Pass<"gf-reassociate"> {
+  let summary = "Move scales and dot products across backward's products";
+  let description = [{
+    With `s` a scale for each row and `G` gathered rows, it rewrites backward by
+    four identities. Each moves or drops a rounding, so `--strict` skips the pass.
+
+    | From | To | Gain |
+    |---|---|---|
+    | `(s G) W` | `s (G W)` | the product gathers `G` as it loads |
+    | `(s G)ᵀ A` | `Gᵀ (s A)` | the same |
+    | `⟨G, A W + b⟩` | `⟨G Wᵀ, A⟩ + ⟨G, b⟩` | `A W` need not be saved |
+    | `rnd(A B) + rnd(C D)` | `A B + C D` | one product, one result |
+  }];
+}
+
+def ChooseSavedPass : GF_Pass<"gf-choose-saved"> {
+  let summary = "Choose what forward saves and what backward computes again";
+  let description = [{
+    Saves the fewest bytes from which backward can compute all that it needs, by
+    a minimum cut. Pointwise ops, shape ops and row gathers may run again;
+    products, reductions and sorts may not. The exception is a widening product
+    that only reductions along its columns see, such as a language model's head.
+
+    `gf.save` and `gf.recompute` overrule the choice. The pass refuses a result
+    that overwrites an argument which backward still reads.
+  }];
+  let options = [
+    Option<"leastMemory", "least-memory", "bool", "false",
+           "Also run again each product whose result is larger than its input">,
+    Option<"eager", "eager", "bool", "false",
+           "Save what passes from one of the user's ops to another">
+  ];
+}
+
+def ChunkPass : GF_Pass<"gf-chunk"> {
+  let summary = "Compute a projection and its row loss a chunk of rows at a time";
+  let description = [{
+    Finds each widening product that only reductions along its columns see, and
+    its copy in backward. The ops that touch values of its size move into a
+    `gf.chunks` loop. Sums over rows, such as the weight's gradient, are carried
+    from chunk to chunk in f32.
+  }];
+  let options = [
+    Option<"bytes", "bytes", "int64_t", "671088640",
+           "The most that a chunk of the product may take, in its operands' type">
+  ];
+}
+
+def FusePass : GF_Pass<"gf-fuse"> {
+  let summary = "Group primitives into kernels";
+  let description = [{
+    Leaves only `gf.kernel` ops, loops of them, and reshapes as views. Each
+    kernel holds one skeleton with scalar regions. A product takes the gathers
+    and transposes before it, and the pointwise ops and row reductions after it.
+    Row reductions, top-k and pointwise ops share a kernel while each row needs
+    only itself. Other values are computed wherever they are used, unless
+    memory is cheaper. No rounding moves.
+  }];
+  let options = [
+    Option<"acrossOps", "across-ops", "bool", "true",
+           "Let a kernel hold parts of several of the user's ops">,
+    Option<"target", "target", "std::string", [{"sm_80"}],
+           "The GPU to choose tiles for">,
+    Option<"matmul", "matmul", "gradfuse::cuda::MatmulMode",
+           "gradfuse::cuda::MatmulMode::Auto", "What runs the products", [{
+      ::llvm::cl::values(
+          clEnumValN(gradfuse::cuda::MatmulMode::Auto, "auto", "The fastest"),
+          clEnumValN(gradfuse::cuda::MatmulMode::TensorCore, "tensor-core",
+                     "Tensor cores, or an error"),
+          clEnumValN(gradfuse::cuda::MatmulMode::Scalar, "scalar",
+                     "No tensor cores"))}]>,
+    Option<"tf32", "tf32", "bool", "false", "Let f32 products use tf32">,
+    Option<"tile", "tile", "std::string", "",
+           "A tile for every product that it can serve">
+  ];
+}
+
+def PlanMemoryPass : GF_Pass<"gf-plan-memory"> {
+  let summary = "Give each kernel's results a place in memory";
+  let description = [{
+    A value that is returned is written straight to its result. Any other takes
+    the best-fitting workspace buffer that is free, and frees it after its last
+    reader. A result with `gf.overwrites` is written over its argument if no
+    later kernel reads that and its own kernel reads each element only to
+    replace it. Otherwise a copy follows, and the copy's note says why.
+  }];
+}
+
 #endif // GF_PASSES_TD

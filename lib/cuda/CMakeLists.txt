@@ -5,3 +5,16 @@ add_library(gradfuse_skeletons STATIC
   TileChoice.cpp
   Tiles.cpp)
 target_link_libraries(gradfuse_skeletons PUBLIC gradfuse_runtime)
+
+if(GRADFUSE_BUILD_COMPILER)
+  add_library(gradfuse_emitter STATIC
+    BlockPrinter.cpp
+    EmitKernel.cpp
+    EmitPlan.cpp
+    EmitSkeletons.cpp
+    Runs.cpp
+    Traffic.cpp)
+  add_dependencies(gradfuse_emitter gradfuse_dialect_gen)
+  target_link_libraries(gradfuse_emitter PUBLIC gradfuse_passes)
+  gradfuse_use_mlir(gradfuse_emitter)
+endif()

@@ -1,5 +1,6 @@
 add_library(gradfuse_interpreter STATIC
   Interpreter.cpp
+  Kernels.cpp
   Machine.cpp
   Primitives.cpp
   Scalar.cpp)

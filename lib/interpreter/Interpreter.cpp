@@ -12,17 +12,6 @@ namespace mlir::gf {
 
 using gradfuse::DType;
 
-DType getDType(Type elementType) {
-  if (isa<FloatType>(elementType)) {
-    if (elementType.isF32())
-      return DType::F32;
-    return elementType.isBF16() ? DType::BF16 : DType::F16;
-  }
-  if (elementType.isInteger(1))
-    return DType::I1;
-  return elementType.isInteger(32) ? DType::I32 : DType::I64;
-}
-
 /// Null for an integer type.
 static const llvm::fltSemantics *getSemantics(DType dtype) {
   switch (dtype) {

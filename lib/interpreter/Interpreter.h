@@ -1,6 +1,7 @@
 // The reference interpreter: naive on purpose, so that it is plainly right.
 #pragma once
 
+#include "dialect/Size.h"
 #include "gradfuse/DType.h"
 #include "lib/interpreter/Scalar.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -27,9 +28,6 @@ struct HostTensor {
 };
 
 using HostTensors = std::map<std::string, HostTensor, std::less<>>;
-
-/// The DType of an element type that the dialect allows.
-gradfuse::DType getDType(Type elementType);
 
 struct InterpreterOptions {
   /// The function to run, if there are several.

@@ -77,7 +77,7 @@ void Machine::runPointwise(PointwiseOpInterface op) {
 void Machine::dispatch(Operation *op) {
   if (auto pointwise = dyn_cast<PointwiseOpInterface>(op))
     return runPointwise(pointwise);
-  if (runPrimitive(*this, op))
+  if (runPrimitive(*this, op) || runKernel(*this, op))
     return;
   fail("the interpreter cannot run " + op->getName().getStringRef());
 }

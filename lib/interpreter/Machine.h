@@ -24,6 +24,12 @@ public:
 
   bool isExact() const { return exact; }
   int64_t evaluate(Size size) const;
+  /// A machine for a nested block, in which `symbol` has `value`.
+  Machine withSymbol(StringAttr symbol, int64_t value) const {
+    Machine nested(exact, symbols);
+    nested.symbols[symbol] = value;
+    return nested;
+  }
   const HostTensor &get(Value value) const { return *tensors.at(value); }
   /// Makes `value`'s tensor, full of zeros. Floats written to it are rounded to
   /// their type once the op has run.
@@ -49,6 +55,12 @@ private:
 
 /// Runs a primitive that is not pointwise. Returns false for any other op.
 bool runPrimitive(Machine &machine, Operation *op);
+
+/// Runs gf.kernel or gf.chunks. Returns false for any other op.
+bool runKernel(Machine &machine, Operation *op);
+
+/// The positions of `scores` in top-k's order.
+SmallVector<int64_t> rankDescending(ArrayRef<Scalar> scores);
 
 /// Calls `visit(flat, index)` for each position of `shape`, in row-major order.
 void forEachIndex(ArrayRef<int64_t> shape,

@@ -192,6 +192,18 @@ static void run(Machine &m, GatherAlongOp op) {
                              flat / y.shape.back() * width, 1);
 }
 
+SmallVector<int64_t> rankDescending(ArrayRef<Scalar> scores) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(scores.size()));
+  llvm::sort(order, [&](int64_t i, int64_t j) {
+    double a = scores[i].real;
+    double b = scores[j].real;
+    if (a == b || (std::isnan(a) && std::isnan(b)))
+      return i < j;
+    return std::isnan(a) || a > b;
+  });
+  return order;
+}
+
 static void run(Machine &m, TopKOp op) {
   const HostTensor &x = m.get(op.getX());
   HostTensor &values = m.allocate(op.getValues());
@@ -199,14 +211,7 @@ static void run(Machine &m, TopKOp op) {
   size_t k = op.getK();
   for (size_t row = 0; row < values.elements.size() / k; ++row) {
     ArrayRef<Scalar> scores = getRow(x, row);
-    auto order = llvm::to_vector(llvm::seq(x.shape.back()));
-    llvm::sort(order, [&](int64_t i, int64_t j) {
-      double a = scores[i].real;
-      double b = scores[j].real;
-      if (a == b || (std::isnan(a) && std::isnan(b)))
-        return i < j;
-      return std::isnan(a) || a > b;
-    });
+    SmallVector<int64_t> order = rankDescending(scores);
     for (size_t j = 0; j < k; ++j) {
       values.elements[row * k + j] = scores[order[j]];
       indices.elements[row * k + j].integer = order[j];
