@@ -53,8 +53,10 @@ static void buildProduct(KernelBuilder &k, const Group &group) {
       llvm::map_to_vector(group.matrices, [&](const Matrix &matrix) {
         return k.getTensor(matrix.base);
       });
+  constexpr unsigned kFixedRegions = 3;
   auto op = k.create<ProductOp>(TypeRange(), matrices, group.product,
-                                ArrayRef<NamedAttribute>(), matrices.size());
+                                ArrayRef<NamedAttribute>(),
+                                kFixedRegions + matrices.size());
   if (group.offsets)
     k.buildLookup(op.getOffset(), group.offsets);
   for (auto [matrix, gather] : llvm::zip_equal(group.matrices, op.getGathers()))
