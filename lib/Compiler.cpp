@@ -2,8 +2,8 @@
 
 #include "lib/CompileHooks.h"
 #include "lib/Program.h"
-#include "lib/SourceText.h"
 #include "lib/cuda/EmitPlan.h"
+#include "passes/Limits.h"
 #include "passes/Pipeline.h"
 #include "runtime/Access.h"
 #include "runtime/Errors.h"

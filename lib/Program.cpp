@@ -4,6 +4,7 @@
 #include "dialect/Signature.h"
 #include "gradfuse/Tensor.h"
 #include "lib/SourceText.h"
+#include "passes/Limits.h"
 #include "runtime/Errors.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"

@@ -15,7 +15,7 @@
 
 namespace gradfuse {
 
-/// A parsed and verified module within the limits of SourceText.h, in a context
+/// A parsed and verified module within the limits of Limits.h, in a context
 /// of its own that collects diagnostics.
 class Program {
 public:

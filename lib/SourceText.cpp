@@ -1,5 +1,6 @@
 #include "lib/SourceText.h"
 
+#include "passes/Limits.h"
 #include "runtime/Errors.h"
 
 #include <algorithm>
@@ -37,10 +38,12 @@ public:
       else if (isOneOf("#!"))
         readAlias();
       else if (isOneOf("%@^"))
-        readName();
+        readReference();
 
       if (deepest > kMaxNesting)
         return concatText("nesting is deeper than the limit of ", kMaxNesting);
+      if (definitions > kMaxOps)
+        return concatText("the program is past the limit of ", kMaxOps, " ops");
       if (expandedBytes > kMaxExpandedBytes)
         return concatText("aliases expand past the limit of ",
                           kMaxExpandedBytes, " bytes");
@@ -82,15 +85,24 @@ private:
     };
     while (at + 1 < text.size() && continues(text[at + 1]))
       ++at;
-    if (text[begin] == '@' || text[begin] == '%')
-      defining = nullptr; // Only ops have these.
     return text.substr(begin, at + 1 - begin);
+  }
+
+  bool isBeforeEquals() const {
+    size_t next = text.find_first_not_of(" \t\n", at + 1);
+    return next != std::string_view::npos && text[next] == '=';
+  }
+
+  void readReference() {
+    if (readName()[0] != '%')
+      return;
+    defining = nullptr; // No alias holds a value.
+    definitions += isBeforeEquals();
   }
 
   void readAlias() {
     std::string_view name = readName();
-    size_t next = text.find_first_not_of(" \t\n", at + 1);
-    if (depth == 0 && next != std::string_view::npos && text[next] == '=') {
+    if (depth == 0 && isBeforeEquals()) {
       defining = &aliases[name];
     } else if (auto used = aliases.find(name); used != aliases.end()) {
       Alias alias = used->second;
@@ -102,7 +114,7 @@ private:
   }
 
   std::string_view text;
-  int depth = 0, deepest = 0;
+  int depth = 0, deepest = 0, definitions = 0;
   size_t expandedBytes = 0;
   std::unordered_map<std::string_view, Alias> aliases;
   Alias *defining = nullptr;

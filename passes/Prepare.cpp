@@ -1,6 +1,7 @@
 #include "dialect/Ops.h"
 #include "dialect/Signature.h"
 #include "mlir/IR/IRMapping.h"
+#include "passes/Limits.h"
 #include "passes/Passes.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSet.h"
@@ -87,6 +88,14 @@ private:
       return emitError(site, "@")
              << callee.getSymName()
              << " calls itself, and a graph cannot be recursive";
+    if (active.size() > gradfuse::kMaxNesting)
+      return emitError(callee.getLoc(), "calls nest deeper than the limit of ")
+             << gradfuse::kMaxNesting;
+    copiedOps +=
+        callee.getBody().empty() ? 0 : llvm::range_size(callee.front());
+    if (copiedOps > gradfuse::kMaxOps)
+      return emitError(callee.getLoc(), "calls expand past the limit of ")
+             << gradfuse::kMaxOps << " ops";
     if (failed(checkFunction(callee)))
       return failure();
     IRMapping mapping;
@@ -123,6 +132,7 @@ private:
 
   SymbolTable symbols;
   DenseSet<Operation *> active;
+  size_t copiedOps = 0;
   bool isWithinRule = false;
 };
 
