@@ -8,7 +8,8 @@ include(AddMLIR)
 function(gradfuse_use_mlir target)
   target_include_directories(${target} SYSTEM PRIVATE
     ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-  target_link_libraries(${target} PRIVATE MLIR LLVM)
+  target_link_libraries(${target} PRIVATE
+    "$<BUILD_INTERFACE:MLIR;LLVM>" $<INSTALL_INTERFACE:gradfuse::shared_mlir>)
   if(TARGET gradfuse_mlir_pch)
     target_precompile_headers(${target} REUSE_FROM gradfuse_mlir_pch)
   endif()

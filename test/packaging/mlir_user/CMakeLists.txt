@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.24)
+project(mlir_user LANGUAGES C CXX)
+
+if(NOT TARGET gradfuse::passes)
+  find_package(MLIR REQUIRED CONFIG)
+  find_package(gradfuse REQUIRED COMPONENTS dialect passes)
+endif()
+add_executable(differentiate differentiate.cpp)
+target_include_directories(differentiate SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS})
+target_link_libraries(differentiate PRIVATE gradfuse::dialect gradfuse::passes MLIR LLVM)
