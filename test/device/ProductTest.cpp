@@ -74,9 +74,10 @@ TEST_P(Product, RaggedMWithManyGroupsAndInterleavedParts) {
   checkEveryCompletion(test);
 }
 
+// The first group is longer than any ring, and its block has another tile.
 TEST_P(Product, RaggedKWithGatheredA) {
   const ProductCase test{.ragged = Ragged::K,
-                         .offsets = {0, 3, 3, 67, 520},
+                         .offsets = {0, 453, 453, 456, 520},
                          .m = 40,
                          .n = 24,
                          .parts = 2,
