@@ -129,7 +129,6 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   PassManager manager(program.module().getContext());
   if (hooks.afterPass)
     manager.addInstrumentation(std::make_unique<IrObserver>(hooks));
-#ifdef GRADFUSE_HAS_EMITTER
   gf::buildPipeline(manager, toPipelineOptions(options, hooks.pickTile));
   if (failed(manager.run(program.module())))
     return program.error();
@@ -137,10 +136,6 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   if (failed(data))
     return program.error();
   return plan::makePlan(std::move(*data));
-#else
-  (void)toPipelineOptions(options, hooks.pickTile);
-  return makeError(ErrorCode::Internal, "this build has no CUDA emitter");
-#endif
 }
 
 Result<Plan> compileFile(const std::string &path,

@@ -46,10 +46,10 @@ if(GRADFUSE_BUILD_COMPILER)
     PATTERN *.h PATTERN *.h.inc PATTERN *.td PATTERN CMakeFiles EXCLUDE)
   foreach(target gradfuse_dialect gradfuse_passes)
     target_include_directories(${target} SYSTEM INTERFACE
-      "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>" "$<INSTALL_INTERFACE:${internal}>")
+      "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>")
     target_include_directories(${target} INTERFACE
       "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include>"
-      $<INSTALL_INTERFACE:include>)
+      $<INSTALL_INTERFACE:include> $<INSTALL_INTERFACE:${internal}>)
     target_compile_features(${target} INTERFACE cxx_std_20)
     string(REPLACE "_" "::" alias ${target})
     add_library(${alias} ALIAS ${target})
