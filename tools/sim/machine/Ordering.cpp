@@ -29,9 +29,7 @@ void View::learn(Agent agent, Clock clock) {
   known[agent] = std::max(known[agent], clock);
 }
 
-void View::release(VectorClock &into, Mask lanes) {
-  if (&into != &known)
-    join(into, known);
+void View::publishOwn(Clock *into, Mask lanes) {
   Clock *threads = &into[agents.threads(warp)];
   Clock *copies = &into[agents.copies(warp)];
   for (unsigned lane : EachLane{lanes}) {
@@ -41,12 +39,15 @@ void View::release(VectorClock &into, Mask lanes) {
   tick();
 }
 
+void View::release(VectorClock &into, Mask lanes) {
+  join(into, known);
+  publishOwn(into.data(), lanes);
+}
+
 void View::fenceProxy(Mask lanes) {
   Clock *fenced = &known[agents.fenced(0)];
-  joinRange(fenced, known.data(), agents.copies(0));
-  for (unsigned lane : EachLane{lanes})
-    fenced[agents.threads(warp) + lane] = now;
-  tick();
+  joinRange(fenced, known.data(), agents.bulkStores(0));
+  publishOwn(fenced, lanes);
 }
 
 } // namespace gradfuse::sim

@@ -39,11 +39,12 @@ struct Agents {
     return wgmma(warps) + 1 + mbarrier;
   }
 
+  bool isSynchronous(Agent agent) const { return agent < copies(0); }
   /// Whether the async proxy sees this agent's writes only after a fence.
-  bool needsProxyFence(Agent agent) const { return agent < copies(0); }
+  bool needsProxyFence(Agent agent) const { return agent < bulkStores(0); }
   /// The entry that says how far such an agent's writes have been fenced.
   Agent fenced(Agent agent) const { return bulkLoads(kMaxMbarriers) + agent; }
-  unsigned count() const { return fenced(copies(0)); }
+  unsigned count() const { return fenced(bulkStores(0)); }
 };
 
 void join(VectorClock &into, const VectorClock &from);
@@ -65,8 +66,11 @@ struct View {
   /// Passes on all that `lanes` have done and know.
   void release(VectorClock &into, Mask lanes);
   void acquire(const VectorClock &from) { join(known, from); }
-  void synchronize(Mask lanes) { release(known, lanes); }
+  void synchronize(Mask lanes) { publishOwn(known.data(), lanes); }
   void fenceProxy(Mask lanes);
+
+private:
+  void publishOwn(Clock *into, Mask lanes);
 };
 
 /// The clocks at which a thread committed its groups of asynchronous work.

@@ -70,7 +70,9 @@ inline void SharedMemory::checkWritten(const Granule &granule,
            address - kSharedBase, describe(write, writer).c_str());
   }
   if (bytes & ~written)
-    fail(kUndefinedBehavior, "uninitialised read at shared offset %u",
+    fail(kUndefinedBehavior,
+         "uninitialised read at shared offset %u: no thread writes there, or a "
+         "barrier or wait is missing",
          address - kSharedBase);
 }
 
@@ -146,8 +148,8 @@ void SharedMemory::write(const Accessor &by, unsigned lane,
       Mask lanes =
           earlier.bytes & mask ? unordered(earlier, *by.view, lane) : 0;
       // Threads may store the same value at once.
-      if (lanes && !(areWrites && agents.needsProxyFence(earlier.agent) &&
-                     agents.needsProxyFence(by.agent) &&
+      if (lanes && !(areWrites && agents.isSynchronous(earlier.agent) &&
+                     agents.isSynchronous(by.agent) &&
                      std::memcmp(location, source, bytes) == 0))
         reportRace("write", address, earlier, lanes);
       earlier.bytes &= ~mask;
@@ -196,7 +198,7 @@ void SharedMemory::reportRace(const char *what, std::uint32_t address,
   } else if (earlier.agent >= agents.copies(0)) {
     const View &issuer = views[(earlier.agent - agents.copies(0)) / kLanes];
     if (issuer.landed[lane] < earlier.clock)
-      cause = "missing async wait";
+      cause = "missing async wait, or missing barrier after it";
   }
   fail(kUndefinedBehavior,
        "shared-memory race (%s): this %s at offset %u is not ordered after %s",

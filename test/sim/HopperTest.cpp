@@ -1,0 +1,160 @@
+// Plants each Hopper mistake in pipeline.cu, and holds tensor maps to their
+// limits.
+#include "test/sim/Fixture.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <random>
+
+namespace gradfuse::sim {
+namespace {
+
+constexpr unsigned kTile = 64, kSteps = 5, kDepth = kSteps * kTile;
+
+struct MapArguments {
+  CUresult encode(CUtensorMap &map) const {
+    const cuuint32_t steps[] = {1, 1};
+    return cuTensorMapEncodeTiled(
+        &map, type, 2, reinterpret_cast<void *>(address), sizes, &pitch, box,
+        steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+        CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  }
+
+  CUdeviceptr address;
+  CUtensorMapDataType type = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  cuuint64_t sizes[2] = {kDepth, kTile}, pitch = 2 * kDepth;
+  cuuint32_t box[2] = {kTile, kTile};
+  CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
+};
+
+class Hopper : public Simulator {
+protected:
+  void SetUp() override {
+    Simulator::SetUp();
+    play(90);
+  }
+
+  /// One report for each way of completing: a fault, "wrong answer", or "".
+  std::vector<std::string> runPipeline(const std::string &fault) {
+    CUfunction kernel = compile("#define FAULT " + fault + "\n" +
+                                readText(testFolder() / "pipeline.cu"));
+    std::minstd_rand random;
+    std::vector<float> values(2 * kTile * kDepth), expected(kTile * kTile);
+    std::vector<std::uint16_t> halves;
+    for (float &value : values) {
+      value = static_cast<float>(random() % 9) - 4;
+      halves.push_back(std::bit_cast<std::uint32_t>(value) >> 16);
+    }
+    for (unsigned i = 0; i < kTile * kTile; ++i)
+      for (unsigned k = 0; k < kDepth; ++k)
+        expected[i] += values[i / kTile * kDepth + k] *
+                       values[(kTile + i % kTile) * kDepth + k];
+
+    std::vector<std::string> reports;
+    for (config.seed = 0; config.seed < 6; ++config.seed) {
+      complete(kCompletions[std::min<std::uint64_t>(config.seed, 2)]);
+      CUdeviceptr a = upload(halves), c = allocate(4 * expected.size());
+      CUtensorMap bMap{}, cMap{};
+      EXPECT_EQ(MapArguments{a + 2 * kTile * kDepth}.encode(bMap),
+                CUDA_SUCCESS);
+      MapArguments halfOfC{c,
+                           CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+                           {kTile, kTile},
+                           4 * kTile,
+                           {32, kTile},
+                           CU_TENSOR_MAP_SWIZZLE_NONE};
+      EXPECT_EQ(halfOfC.encode(cMap), CUDA_SUCCESS);
+      int steps = kSteps;
+      std::string report =
+          runWith(kernel, {.threads = 256, .sharedBytes = 5 * 8192 + 32},
+                  {&a, &bMap, &cMap, &steps});
+      bool isWrong =
+          report.empty() && download<float>(c, expected.size()) != expected;
+      reports.push_back(isWrong ? "wrong answer" : report);
+    }
+    return reports;
+  }
+
+  void expectReported(const std::string &fault, const std::string &text) {
+    for (const std::string &report : runPipeline(fault))
+      EXPECT_TRUE(mentions(report, {text, "PTX line"}));
+  }
+};
+
+TEST_F(Hopper, GoodPipelinePasses) {
+  for (const std::string &report : runPipeline("None"))
+    EXPECT_EQ(report, "");
+}
+
+TEST_F(Hopper, NoProxyFence) {
+  expectReported("NoProxyFence", "no fence.proxy.async after 'st.shared");
+}
+
+TEST_F(Hopper, NoFenceAfterCopies) {
+  expectReported("NoFenceAfterCopies", "no fence.proxy.async after 'cp.async");
+}
+
+TEST_F(Hopper, NoExpectTx) {
+  // If the bytes land first, the phase never ends. Otherwise it ends too soon.
+  for (const std::string &report : runPipeline("NoExpectTx"))
+    EXPECT_TRUE(mentions(report, {"missing expect_tx"}) ||
+                mentions(report, {"no wait on the mbarrier phase"}))
+        << report;
+}
+
+TEST_F(Hopper, NoBulkWait) {
+  expectReported("NoBulkWait", "missing bulk wait");
+}
+
+TEST_F(Hopper, WrongConsumerPhase) {
+  // The consumer runs ahead of the data, or comes late and waits for ever.
+  for (const std::string &report : runPipeline("WrongConsumerPhase"))
+    EXPECT_TRUE(mentions(report, {"uninitialised read"}) ||
+                mentions(report, {"deadlock"}) ||
+                mentions(report, {"no wait on the mbarrier phase"}))
+        << report;
+}
+
+TEST_F(Hopper, WrongProducerPhase) {
+  expectReported("WrongProducerPhase", "deadlock");
+}
+
+TEST_F(Hopper, AccumulatorReadBeforeItsWait) {
+  expectReported("EarlyAccumulatorRead", "accumulator is read before");
+}
+
+TEST_F(Hopper, StageReusedEarly) {
+  expectReported("EarlyStageReuse", "stage reused");
+}
+
+TEST_F(Hopper, MoreRegistersThanWereGivenBack) {
+  expectReported("TooManyRegisters", "'setmaxnreg.inc");
+}
+
+TEST_F(Hopper, TensorMapsHaveTheDriversLimits) {
+  const MapArguments good{allocate(1024)};
+  CUtensorMap map{};
+  ASSERT_EQ(good.encode(map), CUDA_SUCCESS);
+  auto refusal = [&](const std::function<void(MapArguments &)> &spoil) {
+    MapArguments bad = good;
+    spoil(bad);
+    return std::string(bad.encode(map) == CUDA_ERROR_INVALID_VALUE
+                           ? gradfuseSimLastFault()
+                           : "");
+  };
+  EXPECT_TRUE(
+      mentions(refusal([](auto &a) { a.address += 8; }), {"globalAddress"}));
+  EXPECT_TRUE(
+      mentions(refusal([](auto &a) { a.sizes[1] = 0; }), {"globalDim"}));
+  EXPECT_TRUE(
+      mentions(refusal([](auto &a) { a.pitch += 8; }), {"globalStrides"}));
+  EXPECT_TRUE(mentions(refusal([](auto &a) { a.box[1] = 257; }), {"boxDim"}));
+  EXPECT_TRUE(mentions(refusal([](auto &a) { a.box[0] = 12; }), {"16 bytes"}));
+  EXPECT_TRUE(mentions(refusal([](auto &a) { a.box[0] = 128; }), {"swizzle"}));
+  play(89);
+  EXPECT_EQ(good.encode(map), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+} // namespace
+} // namespace gradfuse::sim
