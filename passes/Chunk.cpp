@@ -202,7 +202,8 @@ static bool isFree(Value value, int depth = 8) {
 void WideRegion::replaceByLoop(int64_t step) {
   OpBuilder outside(ops.back());
   auto *body = new Block();
-  OpBuilder inside = OpBuilder::atBlockEnd(body);
+  OpBuilder inside(outside.getContext());
+  inside.setInsertionPointToEnd(body);
   GraphBuilder g(inside, product.getLoc());
   SmallVector<Value> carried, sliced, whole, totals, results, nextTotals,
       chunks;

@@ -74,7 +74,7 @@ void RunAnalysis::addAccess(Operation *op, Value tensor, AffineMap map,
   const int64_t stride = step.getValue();
   const int64_t place = llvm::mod(
       cast<AffineConstantExpr>(offset.replaceDims(zeros)).getValue(), stride);
-  const AffineExpr start = simplifyAffineExpr(offset - place, numDims, 0);
+  const AffineExpr start = offset - place;
 
   const bool isStore = isa<StoreOp>(op);
   Run *run = llvm::find_if(runs, [&](const Run &other) {

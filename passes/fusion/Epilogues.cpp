@@ -329,21 +329,25 @@ void EpilogueFormer::splitReduction(Group &group, Operation *reduction,
     fusion.writers[result] = &group;
 }
 
-static void noteRefusals(const Fusion &fusion, Group &group) {
-  for (const Value value : group.epilogueStores)
+static void noteRefusals(Group &group) {
+  // One reason for each of the user's ops: that of its first part.
+  llvm::SmallMapVector<Location, Operation *, 4> refused;
+  for (const Value value : group.epilogueStores) {
     for (Operation *user : value.getUsers()) {
-      const bool joined = user->getNumResults() == 0 ||
-                          group.epilogue.count(user->getResult(0));
-      if (joined || !fusion.options.acrossOps || isa<MatmulOp, ChunksOp>(user))
+      if (user->getNumResults() == 0 || isa<MatmulOp, ChunksOp>(user) ||
+          group.epilogue.count(user->getResult(0)) ||
+          haveSameSource(user, group.leaders.front()))
         continue;
-      const bool isLocal = isa<PointwiseOpInterface>(user);
-      const std::string note =
-          "not fused: " + describeSource(user) +
-          (isLocal ? " also needs what a later kernel computes"
-                   : " reads beyond one tile of the result");
-      if (!llvm::is_contained(group.notes, note))
-        group.notes.push_back(note);
+      Operation *&first = refused[user->getLoc()];
+      if (!first || user->isBeforeInBlock(first))
+        first = user;
     }
+  }
+  for (Operation *user : llvm::make_second_range(refused))
+    group.notes.push_back("not fused: " + describeSource(user) +
+                          (isa<PointwiseOpInterface>(user)
+                               ? " also needs what a later kernel computes"
+                               : " reads beyond one tile of the result"));
 }
 
 LogicalResult EpilogueFormer::form(Group &group) {
@@ -354,7 +358,8 @@ LogicalResult EpilogueFormer::form(Group &group) {
     grow(group, *pair);
   }
   const SmallVector<Operation *> reductions = chooseStores(group);
-  noteRefusals(fusion, group);
+  if (fusion.options.acrossOps)
+    noteRefusals(group);
   if (group.kind == Group::Kind::Product && fusion.options.acrossOps)
     addGuests(group);
   int bytes = 0;

@@ -1,14 +1,49 @@
 #include "passes/fusion/IndexSpace.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace mlir::gf {
 
-static void collectTerms(AffineExpr expr, SmallVectorImpl<AffineExpr> &terms) {
-  if (expr.getKind() != AffineExprKind::Add)
-    return terms.push_back(expr);
-  collectTerms(cast<AffineBinaryOpExpr>(expr).getLHS(), terms);
-  collectTerms(cast<AffineBinaryOpExpr>(expr).getRHS(), terms);
+/// The coefficient of each variable, quotient and remainder, and of 1.
+using Terms = llvm::SmallMapVector<AffineExpr, int64_t, 8>;
+
+static void addTerms(AffineExpr expr, int64_t scale, Terms &terms) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr)) {
+    terms[getAffineConstantExpr(1, expr.getContext())] +=
+        scale * constant.getValue();
+  } else if (expr.getKind() == AffineExprKind::Add) {
+    addTerms(binary.getLHS(), scale, terms);
+    addTerms(binary.getRHS(), scale, terms);
+  } else if (expr.getKind() == AffineExprKind::Mul) {
+    addTerms(binary.getLHS(),
+             scale * cast<AffineConstantExpr>(binary.getRHS()).getValue(),
+             terms);
+  } else {
+    terms[expr] += scale;
+  }
+}
+
+static Terms getTerms(AffineExpr expr) {
+  Terms terms;
+  addTerms(expr, 1, terms);
+  // n * (x / n) + x % n = x
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const auto [term, scale] = terms.begin()[i];
+    if (term.getKind() != AffineExprKind::Mod || scale == 0)
+      continue;
+    const AffineExpr x = cast<AffineBinaryOpExpr>(term).getLHS();
+    const int64_t n =
+        cast<AffineConstantExpr>(cast<AffineBinaryOpExpr>(term).getRHS())
+            .getValue();
+    if (terms.lookup(x.floorDiv(n)) != scale * n)
+      continue;
+    terms[x.floorDiv(n)] = terms[term] = 0;
+    addTerms(x, scale, terms);
+  }
+  terms.remove_if([](const auto &entry) { return entry.second == 0; });
+  return terms;
 }
 
 AffineExpr IndexSpace::addVariable(Value index, std::optional<int64_t> extent) {
@@ -20,8 +55,19 @@ AffineExpr IndexSpace::addVariable(Value index, std::optional<int64_t> extent) {
   return getAffineDimExpr(variables.size() - 1, index.getContext());
 }
 
+// MLIR's simplifier turns a remainder into a difference. That hides its bounds,
+// and leads to negative dividends, which C++ would divide the wrong way.
 AffineExpr IndexSpace::simplify(AffineExpr expr) const {
-  return simplifyAffineExpr(expr, variables.size(), 0);
+  Terms terms = getTerms(expr);
+  AffineExpr sum = getAffineConstantExpr(0, expr.getContext());
+  for (const unsigned position : llvm::seq(variables.size())) {
+    const AffineExpr variable = getAffineDimExpr(position, expr.getContext());
+    sum = sum + variable * terms.lookup(variable);
+  }
+  for (auto [term, scale] : terms)
+    if (!isa<AffineDimExpr>(term))
+      sum = sum + term * scale;
+  return sum;
 }
 
 std::optional<int64_t> IndexSpace::getBound(AffineExpr expr,
@@ -45,19 +91,14 @@ std::pair<AffineExpr, AffineExpr> IndexSpace::split(AffineExpr expr,
                                                     int64_t divisor) const {
   AffineExpr quotient = getAffineConstantExpr(0, expr.getContext());
   AffineExpr rest = quotient;
-  SmallVector<AffineExpr> terms;
-  collectTerms(simplify(expr), terms);
-  for (const AffineExpr term : terms) {
-    if (auto constant = dyn_cast<AffineConstantExpr>(term)) {
-      quotient =
-          quotient + llvm::divideFloorSigned(constant.getValue(), divisor);
-      rest = rest + llvm::mod(constant.getValue(), divisor);
-    } else if (term.isMultipleOf(divisor)) {
-      quotient = quotient + term.floorDiv(divisor);
-    } else {
-      rest = rest + term;
+  for (auto [term, scale] : getTerms(expr)) {
+    if (isa<AffineConstantExpr>(term) || scale % divisor == 0) {
+      quotient = quotient + term * llvm::divideFloorSigned(scale, divisor);
+      scale = llvm::mod(scale, divisor);
     }
+    rest = rest + term * scale;
   }
+  rest = simplify(rest);
   if (isWithin(rest, 0, divisor) == true)
     return {simplify(quotient), simplify(rest)};
   return {simplify(quotient + rest.floorDiv(divisor)),

@@ -82,7 +82,7 @@ Value KernelBuilder::element(Value value, AffineExpr offset, Value guard) {
                             guard);
   } else {
     Operation *op = value.getDefiningOp();
-    if (!isa<ConstantOp>(op))
+    if (!isa<ConstantOp, ReshapeOp>(op) && isFloat(value))
       sources.insert(op->getLoc());
     scalar = compute(op, offset, guard);
   }
@@ -150,7 +150,8 @@ KernelOp KernelBuilder::finish(StringRef kind, ArrayRef<Operation *> leaders,
   constexpr size_t kMostNames = 5;
   llvm::SmallSetVector<StringRef, kMostNames> names;
   for (Source source : getSources(kernel.getLoc()))
-    if (source.opName.consume_front("gf.") && names.size() < kMostNames)
+    if (source.opName != AccumulateOp::getOperationName() &&
+        source.opName.consume_front("gf.") && names.size() < kMostNames)
       names.insert(source.opName);
   std::string title = kind.str();
   for (const StringRef name : names)

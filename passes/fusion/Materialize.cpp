@@ -9,8 +9,10 @@ static constexpr int64_t kMostOps = 400;
 /// What an element may cost if a consumer reads it several times over.
 static constexpr int64_t kMostRepeatedOps = 24;
 static constexpr int64_t kManyRepeats = 4;
-/// A shared value is kept if computing it reads this many times its size.
+/// A shared value is kept if computing it reads this many times its size, and
+/// then as much more as a GPU reads in the time of a launch.
 static constexpr int64_t kMostReadRatio = 3;
+static constexpr int64_t kLaunchBytes = 4 << 20;
 
 namespace {
 
@@ -161,7 +163,8 @@ void Materializer::visit(Operation *op) {
     keep(value, "computing it in each consumer would take too much code");
   else if (shared.contains(value) && !value.hasOneUse() &&
            getBytesRead(value) >
-               kMostReadRatio * getTypicalBytes(stripWidening(value)))
+               kMostReadRatio * getTypicalBytes(stripWidening(value)) +
+                   kLaunchBytes)
     keep(value, "each of its consumers would read more than it takes");
 }
 
