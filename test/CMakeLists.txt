@@ -7,4 +7,7 @@ add_subdirectory(device)
 
 if(GRADFUSE_BUILD_COMPILER)
   include(GradfuseLit)
+  if(GRADFUSE_BUILD_SIMULATOR)
+    add_subdirectory(tools)
+  endif()
 endif()

@@ -34,7 +34,7 @@ struct CompileOptions {
   /// Keep every rounding where it is written.
   bool strict = false;
   bool fuse = true;
-  /// Recompute in backward whatever can be recomputed.
+  /// Also recompute in backward each product that widens its input.
   bool leastMemory = false;
   /// The most that one chunk of a projection's logits may take; 0 is 640 MiB.
   int64_t chunkBytes = 0;

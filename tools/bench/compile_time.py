@@ -49,7 +49,9 @@ def main() -> None:
             (folder / "stack.mlir").write_text(stack(layers))
             command = [str(options.bin / "gradfuse-compile"), f"{folder}/stack.mlir", "--grad"]
             cache = folder / "cache"
-            plan = min(processor_seconds([*command, "-o", f"{folder}/plan"], cache) for _ in range(3))
+            plan = min(
+                processor_seconds([*command, "-o", f"{folder}/plan"], cache) for _ in range(3)
+            )
             cold = processor_seconds([*command, f"--report={folder}/report.json"], cache)
             report = json.loads((folder / "report.json").read_text())
         launches, kernels = len(report["launches"]), report["kernels"]

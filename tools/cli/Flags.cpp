@@ -30,8 +30,9 @@ cl::list<std::string>
 cl::opt<bool> strict("strict", kProgram,
                      cl::desc("Keep every rounding where it is written"));
 cl::opt<bool> noFuse("no-fuse", kProgram, cl::desc("Fuse nothing"));
-cl::opt<bool> leastMemory("least-memory", kProgram,
-                          cl::desc("Recompute in backward whatever can be"));
+cl::opt<bool>
+    leastMemory("least-memory", kProgram,
+                cl::desc("Recompute the products that widen a tensor"));
 cl::opt<int64_t>
     chunkBytes("chunk-bytes", kProgram, cl::value_desc("N"),
                cl::desc("The size of a chunk of logits (default: 640 MiB)"));

@@ -1,0 +1,40 @@
+add_executable(tools-test
+  AutotuneTest.cpp
+  BudgetTest.cpp
+  CompareTest.cpp
+  CompilerTest.cpp
+  ReportTest.cpp)
+set_target_properties(tools-test PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tools-test PRIVATE
+  gradfuse_cli gradfuse_sim GTest::gmock GTest::gtest_main)
+target_include_directories(tools-test SYSTEM PRIVATE ${GRADFUSE_JSON_INCLUDE_DIR})
+set_source_files_properties(BudgetTest.cpp ReportTest.cpp PROPERTIES COMPILE_DEFINITIONS
+  "GRADFUSE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";GRADFUSE_NVDISASM=\"${GRADFUSE_NVDISASM}\"")
+gradfuse_use_mlir(tools-test)
+
+# These share lit's JIT cache, since they compile the same examples.
+set(shared_cache ENVIRONMENT GRADFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test/cache)
+gtest_discover_tests(tools-test TEST_PREFIX tools. DISCOVERY_MODE PRE_TEST
+  NO_PRETTY_VALUES PROPERTIES ${shared_cache})
+
+set(random_graphs ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/random_graphs.py
+  --bin ${PROJECT_BINARY_DIR}/bin)
+add_test(NAME random.coverage COMMAND ${random_graphs} --coverage --count 200)
+add_test(NAME random.graphs COMMAND ${random_graphs} --count 12)
+
+# The users of an installed copy are built here too, so that they are linted.
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
+add_subdirectory(../packaging/mlir_user mlir_user EXCLUDE_FROM_ALL)
+add_subdirectory(../packaging/runtime_user runtime_user EXCLUDE_FROM_ALL)
+add_test(NAME example.train_moe COMMAND
+  train_moe ${PROJECT_SOURCE_DIR}/examples/moe.mlir $<TARGET_FILE:gradfuse_sim>)
+set_tests_properties(random.graphs example.train_moe PROPERTIES ${shared_cache})
+
+# A sanitized library would need its users to be sanitized too.
+if(NOT GRADFUSE_SANITIZE)
+  add_test(NAME packaging.installed COMMAND
+    ${PROJECT_SOURCE_DIR}/test/packaging/check.sh ${PROJECT_BINARY_DIR} installed
+    -- -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+  set_tests_properties(packaging.installed PROPERTIES ${shared_cache})
+endif()

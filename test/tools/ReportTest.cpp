@@ -1,0 +1,107 @@
+// The report is computed from the plan. This holds it to what the driver sees.
+#include "gradfuse/Compiler.h"
+#include "gradfuse/Runtime.h"
+#include "runtime/Access.h"
+#include "tools/cli/Costs.h"
+#include "tools/cli/RandomInputs.h"
+#include "tools/sim/Control.h"
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include <array>
+
+using namespace gradfuse;
+using namespace gradfuse::cli;
+
+namespace {
+
+struct Case {
+  const char *name, *example;
+  int64_t tokens;
+  int64_t chunkBytes = 0;
+};
+
+class ReportTest : public testing::TestWithParam<Case> {
+protected:
+  void SetUp() override {
+    Source source = *readSource(std::string(GRADFUSE_SOURCE_DIR "/examples/") +
+                                GetParam().example);
+    Plan plan =
+        *compile(source, {.grad = true, .chunkBytes = GetParam().chunkBytes});
+    const plan::PlanData &data = plan::dataOf(plan);
+    report = nlohmann::json::parse(reportAsJson(
+        data, *computeCosts(data, GetParam().tokens), *findResources(data)));
+
+    executable = *device.load(plan);
+    for (const auto &[name, tensor] :
+         *completeAtRandom({}, plan, source, {.tokens = GetParam().tokens}))
+      (name.starts_with("grad.") ? cotangents : inputs)
+          .push_back({name, *device.upload(tensor)});
+    for (const TensorInfo &info : *plan.signatureFor(inputs))
+      if (info.role == TensorRole::Result || info.role == TensorRole::Gradient)
+        (info.role == TensorRole::Result ? results : gradients)
+            .push_back({info.name, *device.allocate(info.type, info.shape)});
+  }
+
+  /// An allocation of its own, so that the simulator checks its bounds.
+  Memory allocate(int64_t bytes) {
+    blocks.push_back(*device.allocate(DType::I1, {bytes}));
+    return {blocks.back().data, bytes};
+  }
+
+  Result<void> step(const CallMemory &memory) {
+    auto saved = executable->forward(inputs, results, nullptr, memory);
+    if (!saved)
+      return saved.error();
+    forwardLaunches = gradfuseSimLaunchCount();
+    auto done = executable->backward(*saved, cotangents, gradients, nullptr,
+                                     {.workspace = memory.workspace});
+    return done ? device.synchronize() : done.error();
+  }
+
+  Device device = *Device::cuda();
+  std::optional<Executable> executable;
+  NamedTensors inputs, results, cotangents, gradients;
+  std::vector<Tensor> blocks;
+  nlohmann::json report;
+  size_t forwardLaunches = 0;
+};
+
+TEST_P(ReportTest, IsWhatTheSimulatorSees) {
+  CallMemory memory{allocate(report["workspace_bytes"]),
+                    allocate(report["saved_bytes"])};
+  gradfuseSimClearLogs();
+  Result<void> stepped = step(memory);
+  ASSERT_TRUE(stepped) << stepped.error().message;
+  EXPECT_EQ(gradfuseSimTotals()->allocations, 0U);
+
+  ASSERT_EQ(gradfuseSimLaunchCount(), report["launches"].size());
+  for (size_t i = 0; i < gradfuseSimLaunchCount(); ++i) {
+    const sim::LaunchRecord &seen = *gradfuseSimLaunch(i);
+    const nlohmann::json &told = report["launches"][i];
+    SCOPED_TRACE(seen.name);
+    EXPECT_EQ(told["name"], seen.name);
+    EXPECT_EQ(told["phase"], i < forwardLaunches ? "forward" : "backward");
+    EXPECT_EQ(told["blocks"], seen.grid[0]);
+    EXPECT_EQ(told["threads"], seen.block[0]);
+    EXPECT_EQ(told["shared_bytes"], seen.bytes);
+  }
+
+  // Those sizes are enough, and no less would do.
+  for (Memory *block : {&memory.workspace, &memory.saved}) {
+    if (block->bytes == 0)
+      continue;
+    --block->bytes;
+    EXPECT_FALSE(step(memory));
+    ++block->bytes;
+  }
+}
+
+constexpr std::array kCases{Case{"experts", "moe.mlir", 5},
+                            Case{"no_tokens", "moe.mlir", 0},
+                            Case{"chunks", "lm_head.mlir", 300, 262144}};
+INSTANTIATE_TEST_SUITE_P(Examples, ReportTest, testing::ValuesIn(kCases),
+                         [](const auto &info) { return info.param.name; });
+
+} // namespace
