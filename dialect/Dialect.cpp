@@ -77,8 +77,6 @@ struct BytecodeVersioning : BytecodeDialectInterface {
 } // namespace
 
 void GfDialect::initialize() {
-  // The analyzer sees a dangling lambda inside MLIR's registration.
-  // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape)
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "dialect/Attributes.cpp.inc"
@@ -156,7 +154,13 @@ static void printAttributeValue(OpAsmPrinter &printer, Attribute value) {
           [&](auto bracketed) { bracketed.print(printer); })
       .Default([&](Attribute other) {
         printer << '(';
-        printer.printAttributeWithoutType(other);
+        // An infinity prints in hexadecimal, and alone would read as an
+        // integer.
+        auto real = dyn_cast<FloatAttr>(other);
+        if (real && !real.getValue().isFinite())
+          printer.printAttribute(other);
+        else
+          printer.printAttributeWithoutType(other);
         printer << ')';
       });
 }

@@ -24,7 +24,6 @@ struct Extent {
   /// For messages: "axis 1 of 'x'". Empty for a plain number.
   std::string origin;
 
-  // NOLINTNEXTLINE(google-explicit-constructor)
   Extent(int64_t factor, Value dynamic = {}, std::string origin = {})
       : factor(factor), dynamic(factor == 0 ? Value() : dynamic),
         origin(std::move(origin)) {}

@@ -144,14 +144,13 @@ static llvm::StringSet<> getArgumentSymbols(func::FuncOp func) {
   return symbols;
 }
 
-/// T, U, ... Z, then Ta, Ua, ..., which the aliases can tell from "Tx8".
+/// T, U, ... Z, then T1, U1, ...
 static StringAttr takeSymbol(MLIRContext *context, llvm::StringSet<> &taken) {
   constexpr StringLiteral kLetters = "TUVWXYZ";
   for (size_t count = 0;; ++count) {
     std::string name(1, kLetters[count % kLetters.size()]);
-    for (size_t rest = count / kLetters.size(); rest != 0;
-         rest = (rest - 1) / 23)
-      name += static_cast<char>('a' + (rest - 1) % 23);
+    if (size_t round = count / kLetters.size())
+      name += std::to_string(round);
     if (taken.insert(name).second)
       return StringAttr::get(context, name);
   }
@@ -192,18 +191,21 @@ static FailureOr<Type> getSolvedType(Value value, Solver &solver) {
 /// A symbol that was written by hand may be one that no argument gives a value.
 static LogicalResult checkSymbols(func::FuncOp func) {
   llvm::StringSet<> known = getArgumentSymbols(func);
-  for (Operation &op : func.front()) {
+  WalkResult walked = func.walk([&](Operation *op) -> WalkResult {
     SmallVector<Attribute> sizes;
-    for (Value result : op.getResults())
-      sizes.push_back(getTensorType(result).getEncoding());
-    if (auto size = dyn_cast<SizeOp>(op); size && size.getSize().getSymbol())
+    for (Type type : op->getResultTypes())
+      if (auto tensor = dyn_cast<RankedTensorType>(type))
+        sizes.push_back(tensor.getEncoding());
+    if (auto size = dyn_cast<SizeOp>(op))
       sizes.push_back(size.getSize());
     for (Attribute each : sizes)
-      if (each && !known.contains(cast<SizeAttr>(each).getSymbol()))
-        return emitError(op.getLoc(), "no argument determines the size ")
-               << cast<SizeAttr>(each).getSymbol().strref();
-  }
-  return success();
+      if (auto size = dyn_cast_if_present<SizeAttr>(each);
+          size && !known.contains(size.getSymbol()))
+        return emitError(op->getLoc(), "no argument determines the size ")
+               << size.getSymbol().strref();
+    return WalkResult::advance();
+  });
+  return failure(walked.wasInterrupted());
 }
 
 LogicalResult inferSizes(func::FuncOp func) {

@@ -39,9 +39,9 @@ def DecomposePass : GF_Pass<"gf-decompose"> {
 def SimplifyPass : GF_Pass<"gf-simplify"> {
   let summary = "Canonicalise, merge equal ops and delete dead ones";
   let description = [{
-    No result changes by a bit. Transposes become flags of the products beside
-    them, pads that tile an axis become a concatenation, and conversions that
-    lose nothing go.
+    No rounding is moved or dropped. Transposes become flags of the products
+    beside them, pads that tile an axis become a concatenation, and conversions
+    that lose nothing go.
   }];
 }
 

@@ -20,6 +20,21 @@ static bool isSupportedType(Type type) {
          element.isSignlessInteger(1);
 }
 
+static LogicalResult checkOps(Block &block) {
+  for (Operation &op : block) {
+    bool isFuncOp = isa<func::CallOp, func::ReturnOp>(op) &&
+                    isa<func::FuncOp>(block.getParentOp());
+    if (!isFuncOp && !isa_and_present<GfDialect>(op.getDialect()))
+      return emitError(op.getLoc(), "expected a gf op, found '")
+             << op.getName() << "'";
+    if (isa<CustomVjpOp>(op))
+      for (Region &region : op.getRegions())
+        if (failed(checkOps(region.front())))
+          return failure();
+  }
+  return success();
+}
+
 /// Whether `func` is one block of gf ops and calls, over tensors that they
 /// take.
 static LogicalResult checkFunction(func::FuncOp func) {
@@ -33,12 +48,7 @@ static LogicalResult checkFunction(func::FuncOp func) {
              << "' to be a tensor of f32, bf16, f16, i64, i32 or i1, dynamic "
                 "in its first axis at most, found "
              << type;
-  for (Operation &op : func.front())
-    if (!isa_and_present<GfDialect>(op.getDialect()) &&
-        !isa<func::CallOp, func::ReturnOp>(op))
-      return emitError(op.getLoc(), "expected a gf op or a call, found '")
-             << op.getName() << "'";
-  return success();
+  return checkOps(func.front());
 }
 
 namespace {

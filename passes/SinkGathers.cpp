@@ -49,10 +49,15 @@ void sinkGathers(func::FuncOp func) {
       continue;
     OpBuilder builder(gather);
     GraphBuilder g(builder, gather.getLoc());
-    Value column = narrow(g, source, index);
-    // A negative index gave 0 or NaN, and now gives f of that.
     IndexFacts facts = getIndexFacts(index);
-    if (facts.mayBeDropped || facts.mayBePoisoned) {
+    Value column;
+    if (!facts.mayBeDropped && !facts.mayBePoisoned) {
+      column = narrow(g, source, index);
+    } else {
+      // A dropped index reads column 0, which f was applied to before. The 0
+      // that a gather gives might overflow f, and put NaN in a row's gradient.
+      Value isDropped = g.compare(index, Predicate::eq, kDropped);
+      column = narrow(g, source, g.select(isDropped, 0, index));
       Value isLive = g.compare(index, Predicate::ge, 0);
       column = g.select(isLive, column,
                         getMissingElement(g, index, getElementType(column)));

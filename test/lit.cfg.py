@@ -5,9 +5,6 @@ from pathlib import Path
 
 import lit.formats
 
-config = globals()["config"]
-lit_config = globals()["lit_config"]
-
 source = Path(__file__).resolve().parent
 config.name = "gradfuse"
 if not hasattr(config, "build_dir"):

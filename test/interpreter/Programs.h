@@ -1,0 +1,52 @@
+// Loads the small programs under Inputs/.
+#pragma once
+
+#include "dialect/Ops.h"
+#include "dialect/Signature.h"
+#include "lib/interpreter/Interpreter.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "passes/Passes.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <gtest/gtest.h>
+
+namespace mlir::gf::test {
+
+inline MLIRContext *getContext() {
+  static MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<GfDialect>();
+  return &context;
+}
+
+inline std::string readInput(const std::string &name) {
+  auto buffer = llvm::MemoryBuffer::getFile("Inputs/" + name);
+  EXPECT_TRUE(buffer) << name << " is not there; run from test/interpreter";
+  return buffer ? (*buffer)->getBuffer().str() : "";
+}
+
+inline OwningOpRef<ModuleOp> parse(StringRef source) {
+  OwningOpRef<ModuleOp> module =
+      parseSourceString<ModuleOp>(source, getContext());
+  if (module)
+    nameArgumentsFromSource(*module, source);
+  return module;
+}
+
+inline LogicalResult
+differentiate(ModuleOp module, const DifferentiatePassOptions &options = {}) {
+  PassManager manager(module.getContext());
+  manager.addPass(createDifferentiatePass(options));
+  return manager.run(module);
+}
+
+/// Zeros of `value`'s type, with `rows` in place of a `?`.
+inline HostTensor makeTensor(Value value, int64_t rows) {
+  HostTensor tensor{
+      getDType(getElementType(value)), getTensorType(value).getShape(), {}};
+  llvm::replace(tensor.shape, ShapedType::kDynamic, rows);
+  tensor.elements.resize(llvm::product_of(tensor.shape));
+  return tensor;
+}
+
+} // namespace mlir::gf::test

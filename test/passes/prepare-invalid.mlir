@@ -1,0 +1,132 @@
+// RUN: gradfuse-opt %s --split-input-file --gf-prepare --verify-diagnostics
+
+func.func @two_static_sizes(%x: tensor<?xf32>, %a: tensor<4xf32>, %b: tensor<5xf32>) {
+  %0 = gf.add %x, %a : (tensor<?xf32>, tensor<4xf32>) -> tensor<?xf32>
+  // expected-error @below {{expected axis 0 of 'rhs' to be 4 (axis 0 of 'lhs'), found 5}}
+  %1 = gf.add %x, %b : (tensor<?xf32>, tensor<5xf32>) -> tensor<?xf32>
+  return
+}
+
+// -----
+
+func.func @twice_itself(%x: tensor<?x2xf32>) {
+  %flat = gf.reshape %x : (tensor<?x2xf32>) -> tensor<?x1xf32>
+  // expected-error @below {{expected axis 0 of 'rhs' to be ? (axis 0 of 'lhs'), found 2 * ?}}
+  %y = gf.add %x, %flat : (tensor<?x2xf32>, tensor<?x1xf32>) -> tensor<?x2xf32>
+  return
+}
+
+// -----
+
+func.func @no_whole_number(%x: tensor<7xf32>) {
+  // expected-error @below {{expected the number of elements of 'result' to be 7}}
+  %y = gf.reshape %x : (tensor<7xf32>) -> tensor<?x2xf32>
+  return
+}
+
+// -----
+
+func.func @no_whole_number_later(%x: tensor<?xf32>, %a: tensor<7xf32>) {
+  // expected-error @below {{to come out as a whole number}}
+  %y = gf.reshape %x : (tensor<?xf32>) -> tensor<?x2xf32>
+  %z = gf.add %x, %a : (tensor<?xf32>, tensor<7xf32>) -> tensor<7xf32>
+  return
+}
+
+// -----
+
+func.func @undetermined(%x: tensor<f32>) {
+  // expected-error @below {{no argument determines the '?' of 'tensor<?xf32>'}}
+  %y = gf.broadcast %x : (tensor<f32>) -> tensor<?xf32>
+  return
+}
+
+// -----
+
+func.func @unknown_symbol(%x: tensor<?xf32>) {
+  // expected-error @below {{no argument determines the size Q}}
+  %y = gf.size size(#gf.size<Q>) : tensor<i64>
+  return
+}
+
+// -----
+
+// expected-error @below {{expected argument 'x' to be a tensor of f32, bf16, f16, i64, i32 or i1, dynamic in its first axis at most, found 'tensor<2x?xf32>'}}
+func.func @dynamic_width(%x: tensor<2x?xf32>) {
+  return
+}
+
+// -----
+
+func.func @foreign_op(%x: tensor<2xf32>) {
+  // expected-error @below {{expected a gf op, found 'math.sin'}}
+  %y = math.sin %x : tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @recursive() {
+  // expected-error @below {{@recursive calls itself}}
+  call @recursive() : () -> ()
+  return
+}
+
+// -----
+
+// expected-error @below {{expected @declared to have a body of one block}}
+func.func private @declared()
+func.func @calls_declaration() {
+  call @declared() : () -> ()
+  return
+}
+
+// -----
+
+// expected-error @below {{two arguments of @same_name are named 'x'}}
+func.func @same_name(%x: tensor<f32>, %y: tensor<f32> {gf.name = "x"}) {
+  return
+}
+
+// -----
+
+// expected-error @below {{two results of @same_name are named 'result0'}}
+func.func @same_name(%x: tensor<f32>) -> (tensor<f32>, tensor<f32> {gf.name = "result0"}) {
+  return %x, %x : tensor<f32>, tensor<f32>
+}
+
+// -----
+
+// expected-error @below {{expected gf.overwrites to name an argument, found 'z'}}
+func.func @overwrites(%x: tensor<f32>) -> (tensor<f32> {gf.overwrites = "z"}) {
+  return %x : tensor<f32>
+}
+
+// -----
+
+// expected-error @below {{expected 'result0' to have f16 elements, as 'z'}}
+func.func @overwrites(%x: tensor<f32>, %z: tensor<f16>) -> (tensor<f32> {gf.overwrites = "z"}) {
+  return %x : tensor<f32>
+}
+
+// -----
+
+// expected-error @below {{expected one result at most to overwrite 'x'}}
+func.func @overwrites(%x: tensor<f32>) -> (tensor<f32> {gf.overwrites = "x"}, tensor<f32> {gf.overwrites = "x"}) {
+  return %x, %x : tensor<f32>, tensor<f32>
+}
+
+// -----
+
+// expected-error @below {{expected @entry, which has a gf.vjp, to be private}}
+func.func @entry() attributes {gf.vjp = @rule} {
+  return
+}
+func.func private @rule() {
+  return
+}
+
+// -----
+
+// expected-error @below {{expected a public function, found none}}
+module {}
