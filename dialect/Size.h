@@ -19,7 +19,6 @@ struct Size {
 
   Size() = default;
   /// Implicit, so that a list of sizes can hold plain numbers.
-  // NOLINTNEXTLINE(google-explicit-constructor)
   Size(int64_t factor, StringAttr symbol = {})
       : factor(factor), symbol(factor == 0 ? StringAttr() : symbol) {}
 

@@ -200,7 +200,7 @@ static LogicalResult checkSymbols(func::FuncOp func) {
       sizes.push_back(size.getSize());
     for (Attribute each : sizes)
       if (auto size = dyn_cast_if_present<SizeAttr>(each);
-          size && !known.contains(size.getSymbol()))
+          size && size.getSymbol() && !known.contains(size.getSymbol()))
         return emitError(op->getLoc(), "no argument determines the size ")
                << size.getSymbol().strref();
     return WalkResult::advance();
