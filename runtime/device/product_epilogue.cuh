@@ -29,8 +29,11 @@ template <class Config, int kThreads>
 class Epilogue {
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kColumns = Config::kTileN / Config::kParts;
-  static constexpr int kRuns = kColumns / kLanes;
-  static constexpr int kThreadsPerRow = kRuns < 32 ? kRuns : 32;
+  /// The columns of a row that neighbouring threads take together: a cache line
+  /// of 16-bit values. With more, more threads would repeat the work that
+  /// belongs to the row and merge their reductions.
+  static constexpr int kSweep = kColumns < 64 || kLanes == 1 ? 32 : 64;
+  static constexpr int kThreadsPerRow = kSweep / kLanes;
   static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
 
 public:
@@ -48,10 +51,12 @@ public:
       const int stagedRow = pass + thread / kThreadsPerRow;
       const int row = tile.row + firstRow + stagedRow;
       typename Body::Partials partials{};
+      if (stagedRow < rows) {
 #pragma unroll 1
-      for (int run = 0; run < kRuns; run += kThreadsPerRow) {
-        const int column = (run + thread % kThreadsPerRow) * kLanes;
-        if (stagedRow < rows && inColumns(firstColumn + column)) {
+        for (int sweep = 0; sweep < kColumns; sweep += kSweep) {
+          const int column = sweep + thread % kThreadsPerRow * kLanes;
+          if (!inColumns(firstColumn + column))
+            break;
           float sums[Config::kParts][kLanes];
           loadRun(staged, stagedRow, column, sums);
           body.epilogue(tile.group, row, firstColumn + column, sums, partials);
