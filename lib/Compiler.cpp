@@ -74,8 +74,7 @@ gf::PipelineOptions toPipelineOptions(const CompileOptions &options,
   pipeline.strict = options.strict;
   pipeline.fuse = options.fuse;
   pipeline.leastMemory = options.leastMemory;
-  if (options.chunkBytes)
-    pipeline.chunkBytes = options.chunkBytes;
+  pipeline.chunkBytes = options.chunkBytes;
   pipeline.products.target = options.target;
   pipeline.products.tf32 = options.tf32;
   pipeline.products.forcedTile = options.tile;

@@ -9,6 +9,7 @@ add_library(gradfuse_passes STATIC
   Decompose.cpp
   Differentiate.cpp
   Fuse.cpp
+  HoistHeadGradients.cpp
   InferSizes.cpp
   Pipeline.cpp
   PlanMemory.cpp

@@ -283,26 +283,21 @@ void WideRegion::replaceByLoop(int64_t step) {
 }
 
 static void chunkEntry(Entry entry, int64_t chunkBytes) {
-  // A recomputed product has the location and the type of its original.
-  DenseSet<std::pair<Location, Type>> heads;
-  for (MatmulOp product : entry.forward.getOps<MatmulOp>())
-    if (isRowLossProduct(product))
-      heads.insert({product.getLoc(), product.getType()});
-
-  for (func::FuncOp func : {entry.forward, entry.backward}) {
-    if (!func)
+  llvm::SetVector<Operation *> pending;
+  for (MatmulOp head : entry.forward.getOps<MatmulOp>()) {
+    if (!isRowLossProduct(head))
       continue;
-    llvm::SetVector<Operation *> pending;
-    for (MatmulOp product : func.getOps<MatmulOp>())
-      if (!product.getOffsets() && !product.getTransposeLhs() &&
-          heads.contains({product.getLoc(), product.getType()}))
-        pending.insert(product);
-    while (!pending.empty()) {
-      WideRegion region(cast<MatmulOp>(pending.pop_back_val()));
-      if (const std::optional<int64_t> step = region.chooseStep(chunkBytes)) {
-        pending.set_subtract(region.getOps());
-        region.replaceByLoop(*step);
-      }
+    pending.insert(head);
+    if (entry.backward)
+      for (MatmulOp product : entry.backward.getOps<MatmulOp>())
+        if (isCopyOf(product, head))
+          pending.insert(product);
+  }
+  while (!pending.empty()) {
+    WideRegion region(cast<MatmulOp>(pending.pop_back_val()));
+    if (const std::optional<int64_t> step = region.chooseStep(chunkBytes)) {
+      pending.set_subtract(region.getOps());
+      region.replaceByLoop(*step);
     }
   }
 }

@@ -108,6 +108,20 @@ def ChooseSavedPass : GF_Pass<"gf-choose-saved"> {
   ];
 }
 
+def HoistHeadGradientsPass : GF_Pass<"gf-hoist-head-gradients"> {
+  let summary = "Compute a head's gradients in forward, so its product runs once";
+  let description = [{
+    Where a scalar loss is the only result, the gradients of a projection that
+    backward would compute again move to forward, for a cotangent of 1. They are
+    saved, and backward scales them. That takes three products instead of four,
+    for the memory of the weight's gradient. It applies only if the path from
+    the cotangent is linear, goes row by row and has no f16 on it.
+
+    The pipeline runs it for the CPU, unless asked for `--strict` or the least
+    memory.
+  }];
+}
+
 def ChunkPass : GF_Pass<"gf-chunk"> {
   let summary = "Compute a projection and its row loss a chunk of rows at a time";
   let description = [{

@@ -9,6 +9,7 @@
 namespace mlir::gf {
 
 void buildPipeline(OpPassManager &manager, const PipelineOptions &options) {
+  const bool isCpu = options.products.target == "cpu";
   manager.addPass(createPreparePass({.entry = options.entry}));
   if (options.grad) {
     manager.addPass(createDifferentiatePass(
@@ -19,9 +20,14 @@ void buildPipeline(OpPassManager &manager, const PipelineOptions &options) {
       manager.addPass(createReassociatePass());
     manager.addPass(createChooseSavedPass(
         {.leastMemory = options.leastMemory, .eager = !options.fuse}));
+    if (isCpu && options.fuse && !options.strict && !options.leastMemory)
+      manager.addPass(createHoistHeadGradientsPass());
   }
+  // A GPU needs thousands of rows in a chunk to fill it; a CPU, hundreds.
+  const int64_t usualChunkBytes = isCpu ? 128 << 20 : ChunkPassOptions().bytes;
   if (options.fuse)
-    manager.addPass(createChunkPass({.bytes = options.chunkBytes}));
+    manager.addPass(createChunkPass(
+        {.bytes = options.chunkBytes ? options.chunkBytes : usualChunkBytes}));
   manager.addPass(createFusePass(options.fuse, options.products));
   manager.addPass(createPlanMemoryPass());
 }
@@ -49,8 +55,7 @@ struct Flags : PassPipelineOptions<Flags> {
   Option<bool> leastMemory{*this, "least-memory",
                            llvm::cl::desc("As in gf-choose-saved")};
   Option<int64_t> chunkBytes{*this, "chunk-bytes",
-                             llvm::cl::desc("As in gf-chunk"),
-                             llvm::cl::init(PipelineOptions().chunkBytes)};
+                             llvm::cl::desc("As in gf-chunk")};
   Option<std::string> target{*this, "target", llvm::cl::desc("As in gf-fuse"),
                              llvm::cl::init("sm_80")};
 };

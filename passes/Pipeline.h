@@ -19,8 +19,8 @@ struct PipelineOptions {
   bool strict = false;
   bool fuse = true;
   bool leastMemory = false;
-  /// The most that one chunk of a projection's logits may take.
-  int64_t chunkBytes = int64_t{640} << 20;
+  /// The most that one chunk of a projection's logits may take; 0 picks.
+  int64_t chunkBytes = 0;
   gradfuse::cuda::ProductOptions products;
 };
 

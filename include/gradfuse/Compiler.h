@@ -36,7 +36,8 @@ struct CompileOptions {
   bool fuse = true;
   /// Also recompute in backward each product that widens its input.
   bool leastMemory = false;
-  /// The most that one chunk of a projection's logits may take; 0 is 640 MiB.
+  /// The most that one chunk of a projection's logits may take; 0 is 640 MiB,
+  /// or 128 on the CPU.
   int64_t chunkBytes = 0;
   Matmul matmul = Matmul::Auto;
   /// Let f32 products round their operands to tf32.

@@ -57,17 +57,6 @@ static std::optional<Pieces> matchPiece(SliceOp slice, int64_t count) {
   return std::nullopt;
 }
 
-/// The values that follow from `start` position by position.
-static llvm::SetVector<Value> followPositions(Value start) {
-  llvm::SetVector<Value> values;
-  values.insert(start);
-  for (size_t i = 0; i < values.size() && i < kMostEpilogueOps; ++i)
-    for (OpOperand &use : Value(values[i]).getUses())
-      if (isSamePosition(use))
-        values.insert(use.getOwner()->getResult(0));
-  return values;
-}
-
 /// An earlier product of the same rows, whose result meets that of `product`.
 Group *EpilogueFormer::findSibling(MatmulOp product) {
   if (!fusion.options.acrossOps || product.getTransposeLhs())

@@ -50,7 +50,6 @@ AffineExpr IndexSpace::addVariable(Value index, std::optional<int64_t> extent) {
   if (extent == 1)
     return getAffineConstantExpr(0, index.getContext());
   variables.push_back(index);
-  lowest.emplace_back(0);
   highest.push_back(extent ? std::optional(*extent - 1) : std::nullopt);
   return getAffineDimExpr(variables.size() - 1, index.getContext());
 }
@@ -70,10 +69,25 @@ AffineExpr IndexSpace::simplify(AffineExpr expr) const {
   return sum;
 }
 
+// MLIR 22's getBoundForAffineExpr gives 1 as the least of (d0 + 1) mod 3.
 std::optional<int64_t> IndexSpace::getBound(AffineExpr expr,
                                             bool isUpper) const {
-  return getBoundForAffineExpr(expr, variables.size(), 0, lowest, highest,
-                               isUpper);
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return constant.getValue();
+  if (auto variable = dyn_cast<AffineDimExpr>(expr))
+    return isUpper ? highest[variable.getPosition()] : 0;
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  const std::optional<int64_t> rhs = getBound(binary.getRHS(), isUpper);
+  if (expr.getKind() == AffineExprKind::Mod)
+    return isUpper ? *rhs - 1 : 0;
+  const bool flips = expr.getKind() == AffineExprKind::Mul && *rhs < 0;
+  const std::optional<int64_t> lhs =
+      getBound(binary.getLHS(), isUpper != flips);
+  if (!lhs || !rhs)
+    return std::nullopt;
+  if (expr.getKind() == AffineExprKind::FloorDiv)
+    return llvm::divideFloorSigned(*lhs, *rhs);
+  return expr.getKind() == AffineExprKind::Add ? *lhs + *rhs : *lhs * *rhs;
 }
 
 std::optional<bool> IndexSpace::isWithin(AffineExpr expr, int64_t begin,

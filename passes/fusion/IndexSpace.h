@@ -36,7 +36,7 @@ private:
   std::optional<int64_t> getBound(AffineExpr expr, bool isUpper) const;
 
   SmallVector<Value> variables;
-  SmallVector<std::optional<int64_t>> lowest, highest;
+  SmallVector<std::optional<int64_t>> highest;
 };
 
 } // namespace mlir::gf

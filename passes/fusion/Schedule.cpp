@@ -162,19 +162,22 @@ std::optional<Size> Scheduler::getJoinedRows(const Group &group,
       !fusion.mayMix(group.leaders.front(), member))
     return std::nullopt;
   const Size rows = getCommonDivisor(group.rows, getNaturalRows(member));
-  bool follows = false, sharesInput = false;
+  bool follows = false, sharesSource = false;
   for (const auto &[input, path] : inputs) {
-    if (fusion.writers.lookup(input) == &group) {
+    const Group *writer = fusion.writers.lookup(input);
+    if (writer == &group) {
       if (!rows.divides(path.sharedRows))
         return std::nullopt;
       follows = true;
     }
     for (const Inputs &theirs : llvm::make_second_range(group.memberInputs))
-      sharesInput |= theirs.count(input) != 0;
+      for (const Value other : llvm::make_first_range(theirs))
+        sharesSource |= other == input ||
+                        (writer && fusion.writers.lookup(other) == writer);
   }
   const bool sameRows = group.rows == getNaturalRows(member);
   const auto fits = [&](Operation *op) { return fitsRows(op, rows); };
-  if ((follows || (sameRows && (sharesInput || rows == 1))) && fits(member) &&
+  if ((follows || (sameRows && (sharesSource || rows == 1))) && fits(member) &&
       llvm::all_of(group.leaders, fits))
     return rows;
   return std::nullopt;
@@ -203,9 +206,9 @@ Group &Scheduler::findRowKernel(Operation *member, const Inputs &inputs,
       fusion.groups.emplace_back(Group{.rows = getNaturalRows(member)});
   if (const Group *before = order[latest];
       before && before->kind == Group::Kind::Rows && fusion.options.acrossOps)
-    group.notes.push_back("not fused: " + describeSource(member) +
-                          " does not go row by row with " +
-                          describeSource(before->leaders.back()));
+    group.notes.push_back(
+        "not fused: " + describeSource(member) +
+        " needs more than one row of the kernel before it, or has other rows");
   append(group);
   return group;
 }

@@ -2,7 +2,6 @@
 
 #include "dialect/Signature.h"
 
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
@@ -47,6 +46,16 @@ bool isSamePosition(OpOperand &use) {
   Operation *op = use.getOwner();
   return isa<PointwiseOpInterface, BroadcastOp, ReshapeOp>(op) &&
          getNumElements(use.get()) == getNumElements(op->getResult(0));
+}
+
+llvm::SetVector<Value> followPositions(Value start) {
+  llvm::SetVector<Value> values;
+  values.insert(start);
+  for (size_t i = 0; i < values.size(); ++i)
+    for (OpOperand &use : Value(values[i]).getUses())
+      if (isSamePosition(use))
+        values.insert(use.getOwner()->getResult(0));
+  return values;
 }
 
 Size getSharedRows(OpOperand &use) {
@@ -107,29 +116,35 @@ bool isReducedAlongColumns(OpOperand &use) {
   return isa<SoftmaxStatsOp>(op);
 }
 
+static bool isRowLossUse(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (isa<func::ReturnOp>(user))
+    return isSavedResult(cast<func::FuncOp>(user->getParentOp()),
+                         use.getOperandNumber());
+  if (isa<SumOp, MaxOp>(user))
+    return llvm::is_contained(getReducedAxes(user), getRank(use.get()) - 1);
+  return isSamePosition(use) || isa<GatherAlongOp, SoftmaxStatsOp>(user);
+}
+
+/// A head's gradients may have been moved to forward. They keep its location.
+static bool isOwnGradient(Operation *op, MatmulOp product) {
+  const auto sharesOperand = [&](Value operand) {
+    return llvm::is_contained(product->getOperands(), operand);
+  };
+  return op->getLoc() == product.getLoc() &&
+         (isa<SumOp>(op) || (isa<MatmulOp>(op) &&
+                             llvm::any_of(op->getOperands(), sharesOperand)));
+}
+
 bool isRowLossProduct(MatmulOp product) {
   if (product.getOffsets() || product.getTransposeLhs() ||
       getNumColumns(product) <= getNumColumns(product.getLhs()))
     return false;
-  llvm::SetVector<Value> wide;
-  wide.insert(product);
-  for (size_t i = 0; i < wide.size(); ++i) {
-    for (OpOperand &use : Value(wide[i]).getUses()) {
-      Operation *user = use.getOwner();
-      if (isa<func::ReturnOp>(user) &&
-          isSavedResult(cast<func::FuncOp>(user->getParentOp()),
-                        use.getOperandNumber()))
-        continue;
-      if (isSamePosition(use))
-        wide.insert(user->getResult(0));
-      else if (!isa<GatherAlongOp, SoftmaxStatsOp>(user) &&
-               !(isa<SumOp, MaxOp>(user) &&
-                 llvm::is_contained(getReducedAxes(user),
-                                    getRank(use.get()) - 1)))
-        return false;
-    }
-  }
-  return true;
+  return llvm::all_of(followPositions(product), [&](Value value) {
+    return llvm::all_of(value.getUses(), [&](OpOperand &use) {
+      return isRowLossUse(use) || isOwnGradient(use.getOwner(), product);
+    });
+  });
 }
 
 Value stripReshapes(Value value) {

@@ -3,6 +3,8 @@
 
 #include "dialect/KernelOps.h"
 
+#include "llvm/ADT/SetVector.h"
+
 namespace mlir::gf {
 
 /// A reduction of at most this many terms is written out term by term.
@@ -22,6 +24,9 @@ bool isElemental(Operation *op);
 /// that position, counted in row-major order.
 bool isSamePosition(OpOperand &use);
 
+/// `start`, and the values that follow from it position by position.
+llvm::SetVector<Value> followPositions(Value start);
+
 /// The most equal blocks into which `use` and its owner's results can be cut,
 /// along their leading axes, so that block i needs only block i.
 Size getSharedRows(OpOperand &use);
@@ -35,6 +40,14 @@ bool isReducedAlongColumns(OpOperand &use);
 /// Whether `product` is a projection to more columns than it reads, which only
 /// reductions along those columns ever see. Its result need never exist whole.
 bool isRowLossProduct(MatmulOp product);
+
+/// A product that is computed again keeps its location and its type.
+inline bool isCopyOf(MatmulOp copy, MatmulOp original) {
+  return copy.getLoc() == original.getLoc() &&
+         copy.getType() == original.getType() &&
+         copy.getTransposeLhs() == original.getTransposeLhs() &&
+         !copy.getOffsets() == !original.getOffsets();
+}
 
 Value stripReshapes(Value value);
 /// Looks through the compiler's conversions, and so through their roundings.

@@ -33,9 +33,10 @@ cl::opt<bool> noFuse("no-fuse", kProgram, cl::desc("Fuse nothing"));
 cl::opt<bool>
     leastMemory("least-memory", kProgram,
                 cl::desc("Recompute the products that widen a tensor"));
-cl::opt<int64_t>
-    chunkBytes("chunk-bytes", kProgram, cl::value_desc("N"),
-               cl::desc("The size of a chunk of logits (default: 640 MiB)"));
+cl::opt<int64_t> chunkBytes(
+    "chunk-bytes", kProgram, cl::value_desc("N"),
+    cl::desc(
+        "The size of a chunk of logits (default: 640 MiB; 128 on the CPU)"));
 cl::opt<Matmul> matmul(
     "matmul", kProgram, cl::desc("Which units compute products"),
     cl::values(clEnumValN(Matmul::Auto, "auto", "Tensor cores if possible"),
