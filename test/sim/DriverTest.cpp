@@ -87,6 +87,31 @@ TEST_F(DriverApi, NothingCrossesDevices) {
   EXPECT_EQ(gradfuseSimTotals()->liveAllocations, 1U);
 }
 
+TEST_F(DriverApi, ACreatedContextHasItsOwnModulesAndMemory) {
+  CUcontext own = nullptr, current = nullptr;
+  ASSERT_EQ(cuCtxCreate(&own, nullptr, 0, 0), CUDA_SUCCESS);
+  EXPECT_EQ(launch(nullptr), CUDA_ERROR_INVALID_HANDLE);
+  CUmodule module = nullptr;
+  std::string ptx = kIncrement + ".global .u32 total = 7;";
+  ASSERT_EQ(cuModuleLoadDataEx(&module, ptx.c_str(), 0, nullptr, nullptr),
+            CUDA_SUCCESS);
+  ASSERT_EQ(cuModuleGetGlobal(&spare, nullptr, module, "total"), CUDA_SUCCESS);
+  const CUlaunchConfig shape{1, 1, 1, 2, 1, 1};
+  void *arguments[] = {&spare};
+  ASSERT_EQ(
+      cuLaunchKernelEx(&shape, find(module, "kernel"), arguments, nullptr),
+      CUDA_SUCCESS);
+  int total = 0;
+  EXPECT_EQ(cuMemcpy(reinterpret_cast<CUdeviceptr>(&total), spare, 4),
+            CUDA_SUCCESS);
+  EXPECT_EQ(total, 9);
+  allocate(4);
+  ASSERT_EQ(cuCtxDestroy(own), CUDA_SUCCESS);
+  EXPECT_EQ(cuCtxGetCurrent(&current), CUDA_SUCCESS);
+  EXPECT_EQ(current, context);
+  EXPECT_EQ(gradfuseSimTotals()->liveAllocations, 1U);
+}
+
 TEST_F(DriverApi, LaunchLimits) {
   EXPECT_EQ(launch(stream, {128}), CUDA_SUCCESS);
   EXPECT_EQ(launch(stream, {129}), CUDA_ERROR_INVALID_VALUE);

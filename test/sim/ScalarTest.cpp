@@ -9,6 +9,17 @@ namespace gradfuse::sim {
 namespace {
 
 using Scalar = Simulator;
+
+/// NVRTC has one code generator up to sm_90 and another after it.
+class Compiled : public Simulator, public testing::WithParamInterface<int> {
+  void SetUp() override {
+    Simulator::SetUp();
+    play(GetParam());
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Scalar, Compiled, testing::Values(80, 120),
+                         testing::PrintToStringParamName());
+
 using U64 = unsigned long long;
 
 // The same text is compiled for the host and for the device.
@@ -75,7 +86,7 @@ const std::pair<std::string, U64 (*)(U64, U64)> kExpressions[] = {
     BOTH((long long)(double(p / 2))),
     BOTH(U64(float(u)))};
 
-TEST_F(Scalar, AgreesWithTheHostCompiler) {
+TEST_P(Compiled, AgreesWithTheHostCompiler) {
   constexpr unsigned kThreads = 512;
   std::string source =
       "using U64 = unsigned long long; KERNEL kernel(U64 *in, U64 *out) {"
@@ -98,7 +109,7 @@ TEST_F(Scalar, AgreesWithTheHostCompiler) {
   }
 }
 
-TEST_F(Scalar, MathLibraryIsWithinItsDocumentedError) {
+TEST_P(Compiled, MathLibraryIsWithinItsDocumentedError) {
   struct Function {
     std::string text;
     double (*exact)(double);
@@ -232,7 +243,7 @@ TEST_F(Scalar, EveryF16SurvivesARoundTripAndTiesGoToEven) {
     ASSERT_EQ(found[half], (half + half % 2) << 16 | half);
 }
 
-TEST_F(Scalar, ReachesEveryStateSpace) {
+TEST_P(Compiled, ReachesEveryStateSpace) {
   CUfunction kernel = compile(R"(
     struct Table { char tag; short values[4]; long long wide; };
     __constant__ int constants[] = {100, 200};

@@ -1,6 +1,7 @@
 # The stand-in libcuda. It shares no code with the compiler or the kernels.
 add_library(gradfuse_sim SHARED
   Fault.cpp
+  driver/Context.cpp
   driver/Device.cpp
   driver/Driver.cpp
   driver/Errors.cpp

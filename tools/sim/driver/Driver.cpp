@@ -58,7 +58,7 @@ Driver &driver() {
 
 Driver::Driver() {
   for (int device = 0; device < kMaxDevices; ++device)
-    contexts[device].device = device;
+    contexts.push_back({device});
   readEnvironment();
 }
 

@@ -8,6 +8,7 @@
 #include "tools/sim/machine/GlobalMemory.h"
 #include "tools/sim/machine/Kernel.h"
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -45,7 +46,7 @@ struct CUctx_st {
 struct CUmod_st {
   CUcontext context;
   std::map<std::string, CUfunction> functions;
-  std::vector<std::uint64_t> variables;
+  std::unordered_map<std::string, std::uint64_t> variables;
 };
 
 struct CUfunc_st {
@@ -137,10 +138,11 @@ struct Driver {
   Log log;
 
   bool initialized = false;
-  CUctx_st contexts[kMaxDevices];
+  /// Each device's primary context, and then those that were ever created.
+  std::deque<CUctx_st> contexts;
   GlobalMemory memory;
-  /// What the caller allocated, which a module's variables are not among.
-  std::map<std::uint64_t, const Allocation *> allocations;
+  /// The owners of what the caller allocated, by address.
+  std::map<std::uint64_t, CUcontext> allocations;
   std::uint64_t bytesInUse[kMaxDevices] = {};
   Handles<CUmod_st> modules{"module"};
   Handles<CUfunc_st> functions{"function"};

@@ -195,3 +195,17 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY,
     });
   });
 }
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f,
+                          void **kernelParams, void **extra) {
+  CUresult checked = call([&] {
+    if (deref(config).numAttrs != 0)
+      fail(CUDA_ERROR_NOT_SUPPORTED, "launch attributes are not simulated");
+  });
+  if (checked != CUDA_SUCCESS)
+    return checked;
+  return cuLaunchKernel(f, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, kernelParams,
+                        extra);
+}

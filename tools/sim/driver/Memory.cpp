@@ -8,8 +8,7 @@ using namespace gradfuse::sim;
 
 namespace {
 
-Allocation &allocate(const CUctx_st &context, std::uint64_t bytes,
-                     bool onHost) {
+Allocation &allocate(CUctx_st &context, std::uint64_t bytes, bool onHost) {
   Driver &state = driver();
   require(bytes != 0, "cannot allocate 0 bytes");
   std::uint64_t &inUse = state.bytesInUse[context.device];
@@ -19,7 +18,7 @@ Allocation &allocate(const CUctx_st &context, std::uint64_t bytes,
     fail(CUDA_ERROR_OUT_OF_MEMORY, "no room for %" PRIu64 " bytes", bytes);
   Allocation &allocation = state.memory.allocate(bytes, context.device, onHost);
   state.config.allocationsLeft -= state.config.allocationsLeft > 0;
-  state.allocations[allocation.address] = &allocation;
+  state.allocations[allocation.address] = &context;
   Totals &totals = state.log.totals;
   ++totals.allocations;
   if (!onHost) {
@@ -35,17 +34,17 @@ Allocation &allocate(const CUctx_st &context, std::uint64_t bytes,
 
 void release(std::uint64_t address, bool onHost) {
   Driver &state = driver();
-  auto found = state.allocations.find(address);
-  if (found == state.allocations.end() || found->second->onHost != onHost)
+  const Allocation *allocation = state.memory.find(address);
+  if (!state.allocations.contains(address) || allocation->onHost != onHost)
     fail(CUDA_ERROR_INVALID_VALUE,
          "%#" PRIx64 " is not the start of a live %s allocation", address,
          onHost ? "host" : "device");
   if (!onHost) {
-    state.bytesInUse[found->second->device] -= found->second->bytes;
-    state.log.totals.liveBytes -= found->second->bytes;
+    state.bytesInUse[allocation->device] -= allocation->bytes;
+    state.log.totals.liveBytes -= allocation->bytes;
   }
   state.log.noteFreed(address);
-  state.allocations.erase(found);
+  state.allocations.erase(address);
   state.memory.free(address);
 }
 
@@ -83,9 +82,9 @@ void readInto(void *to, std::uint64_t address, std::uint64_t bytes) {
 /// Returns whether the memory is pageable.
 bool checkHostRange(const void *pointer, std::uint64_t bytes) {
   auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  const Allocation *allocation = driver().memory.find(address);
-  require(pointer && (!allocation || allocation->onHost),
+  require(pointer && !GlobalMemory::isDeviceAddress(address),
           "expected a host pointer");
+  const Allocation *allocation = driver().memory.find(address);
   if (allocation)
     locate(address, bytes);
   return !allocation;
@@ -128,6 +127,17 @@ void copy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes,
   });
 }
 
+/// With unified addressing, the pointers say which way a copy goes.
+void copyAnyWay(CUdeviceptr to, CUdeviceptr from, std::size_t bytes,
+                CUstream stream) {
+  if (!GlobalMemory::isDeviceAddress(from) && GlobalMemory::isDeviceAddress(to))
+    upload(to, reinterpret_cast<const void *>(from), bytes, stream);
+  else if (!GlobalMemory::isDeviceAddress(to))
+    download(reinterpret_cast<void *>(to), from, bytes, stream);
+  else
+    copy(to, from, bytes, stream);
+}
+
 template <class T>
 void set(CUdeviceptr to, T value, std::size_t count, CUstream stream) {
   require(to % sizeof(T) == 0, "the pointer is misaligned");
@@ -139,12 +149,18 @@ void set(CUdeviceptr to, T value, std::size_t count, CUstream stream) {
 
 void countWait() { ++driver().log.totals.synchronizations; }
 
+/// A copy into pageable memory returns only when it is done.
+void countWaitIfPageable(void *to, std::size_t bytes, CUstream stream) {
+  if (bytes != 0 && checkHostRange(to, bytes) && !captureOf(stream))
+    countWait();
+}
+
 } // namespace
 
 void gradfuse::sim::freeAllocationsOf(const CUctx_st &context) {
-  for (auto [address, allocation] : std::map(driver().allocations))
-    if (allocation->device == context.device)
-      release(address, allocation->onHost);
+  for (auto [address, owner] : std::map(driver().allocations))
+    if (owner == &context)
+      release(address, driver().memory.find(address)->onHost);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
@@ -167,7 +183,7 @@ CUresult cuMemFree(CUdeviceptr dptr) {
 CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream) {
   return call([&] {
     CUdeviceptr &result = deref(dptr);
-    const CUctx_st &context = useStream(hStream);
+    CUctx_st &context = useStream(hStream);
     refuseInCapture(hStream);
     result = bytesize ? allocate(context, bytesize, false).address : 0;
   });
@@ -219,6 +235,22 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
   });
 }
 
+CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t byteCount) {
+  return call([&] {
+    copyAnyWay(dst, src, byteCount, nullptr);
+    countWait();
+  });
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t byteCount,
+                       CUstream hStream) {
+  return call([&] {
+    copyAnyWay(dst, src, byteCount, hStream);
+    if (!GlobalMemory::isDeviceAddress(dst))
+      countWaitIfPageable(reinterpret_cast<void *>(dst), byteCount, hStream);
+  });
+}
+
 CUresult cuMemcpyHtoD(CUdeviceptr dstDevice, const void *srcHost,
                       size_t byteCount) {
   return call([&] {
@@ -248,10 +280,7 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice,
                            size_t byteCount, CUstream hStream) {
   return call([&] {
     download(dstHost, srcDevice, byteCount, hStream);
-    // A copy into pageable memory returns only when it is done.
-    if (byteCount != 0 && checkHostRange(dstHost, byteCount) &&
-        !captureOf(hStream))
-      countWait();
+    countWaitIfPageable(dstHost, byteCount, hStream);
   });
 }
 
@@ -287,7 +316,9 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute,
     };
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return give(&driver().contexts[allocation.device]);
+      require(driver().allocations.contains(allocation.address),
+              "the memory is a module's");
+      return give(driver().allocations[allocation.address]);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return give(allocation.onHost ? CU_MEMORYTYPE_HOST
                                     : CU_MEMORYTYPE_DEVICE);

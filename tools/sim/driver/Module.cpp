@@ -24,8 +24,7 @@ void checkRunsHere(const Image &image, const ptx::Module &module) {
          module.archSpecific ? "a" : "", gpu);
 }
 
-SymbolTable placeVariables(const ptx::Module &source, CUmod_st &module) {
-  SymbolTable symbols;
+void placeVariables(const ptx::Module &source, CUmod_st &module) {
   for (const ptx::Variable &variable : source.variables) {
     if (variable.space != Space::Global || variable.bytes == 0)
       continue;
@@ -33,10 +32,8 @@ SymbolTable placeVariables(const ptx::Module &source, CUmod_st &module) {
         driver().memory.allocate(variable.bytes, module.context->device, false);
     std::ranges::copy(variable.initial, allocation.data);
     allocation.markWritten(0, variable.bytes);
-    module.variables.push_back(allocation.address);
-    symbols[variable.name] = allocation.address;
+    module.variables[variable.name] = allocation.address;
   }
-  return symbols;
 }
 
 Kernel decodeEntry(const ptx::Module &source, const ptx::Function &entry,
@@ -58,7 +55,7 @@ void unload(CUmodule handle) {
   Driver &state = driver();
   for (const auto &[name, function] : handle->functions)
     state.functions.remove(function);
-  for (std::uint64_t address : handle->variables)
+  for (const auto &[name, address] : handle->variables)
     state.memory.free(address);
   state.modules.remove(handle);
 }
@@ -72,9 +69,9 @@ CUmodule load(const void *data) {
   checkRunsHere(image, source);
   CUmodule module = state.modules.add({context});
   try {
-    SymbolTable symbols = placeVariables(source, *module);
+    placeVariables(source, *module);
     for (const ptx::Function &entry : source.entries) {
-      Kernel kernel = decodeEntry(source, entry, symbols);
+      Kernel kernel = decodeEntry(source, entry, module->variables);
       unsigned dynamicBytes = kDefaultSharedBytes - kernel.staticSharedBytes;
       module->functions[entry.name] =
           state.functions.add({context, std::move(kernel), source.arch,
@@ -123,6 +120,12 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   });
 }
 
+/// The options steer a compiler, and none runs here.
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned,
+                            CUjit_option *, void **) {
+  return cuModuleLoadData(module, image);
+}
+
 CUresult cuModuleUnload(CUmodule hmod) {
   return call([&] {
     if (driver().modules[hmod].context != &attachedContext())
@@ -139,6 +142,20 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod,
     if (found == functions.end())
       fail(CUDA_ERROR_NOT_FOUND, "the module has no kernel '%s'", name);
     deref(hfunc) = found->second;
+  });
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr *dptr, size_t *bytes, CUmodule hmod,
+                           const char *name) {
+  return call([&] {
+    const SymbolTable &variables = driver().modules[hmod].variables;
+    auto found = variables.find(&deref(name));
+    if (found == variables.end())
+      fail(CUDA_ERROR_NOT_FOUND, "the module has no variable '%s'", name);
+    if (dptr)
+      *dptr = found->second;
+    if (bytes)
+      *bytes = driver().memory.find(found->second)->bytes;
   });
 }
 

@@ -7,7 +7,13 @@
 
 using namespace gradfuse::sim;
 
-/// An older ABI, which cuda.h no longer declares.
+// Older ABIs, which cuda.h no longer declares.
+
+extern "C" CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags,
+                                   CUdevice device) {
+  return cuCtxCreate(context, nullptr, flags, device);
+}
+
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream,
                                               CUstreamCaptureStatus *status,
                                               cuuint64_t *id, CUgraph *graph,
@@ -49,6 +55,10 @@ const Entry kEntries[] = {
     ENTRY(cuDevicePrimaryCtxRelease, 11000),
     ENTRY(cuDevicePrimaryCtxReset, 11000),
     ENTRY(cuDevicePrimaryCtxGetState, 7000),
+    VERSIONED(cuCtxCreate, 3020, cuCtxCreate_v2),
+    {"cuCtxCreate", 11040, nullptr},
+    ENTRY(cuCtxCreate, 12050),
+    ENTRY(cuCtxDestroy, 4000),
     ENTRY(cuCtxGetCurrent, 4000),
     ENTRY(cuCtxSetCurrent, 4000),
     ENTRY(cuCtxPushCurrent, 4000),
@@ -58,11 +68,14 @@ const Entry kEntries[] = {
     ENTRY(cuCtxSynchronize, 2000),
     VERSIONED(cuCtxSynchronize, 13000, cuCtxSynchronize_v2),
     ENTRY(cuModuleLoadData, 2000),
+    ENTRY(cuModuleLoadDataEx, 2010),
     ENTRY(cuModuleUnload, 2000),
+    ENTRY(cuModuleGetGlobal, 3020),
     ENTRY(cuModuleGetFunction, 2000),
     ENTRY(cuFuncGetAttribute, 2020),
     ENTRY(cuFuncSetAttribute, 9000),
     ENTRY(cuLaunchKernel, 4000),
+    ENTRY(cuLaunchKernelEx, 11060),
     ENTRY(cuMemAlloc, 3020),
     ENTRY(cuMemFree, 3020),
     ENTRY(cuMemAllocAsync, 11020),
@@ -72,6 +85,8 @@ const Entry kEntries[] = {
     ENTRY(cuMemFreeHost, 2000),
     ENTRY(cuMemHostGetDevicePointer, 3020),
     ENTRY(cuMemGetInfo, 3020),
+    ENTRY(cuMemcpy, 4000),
+    ENTRY(cuMemcpyAsync, 4000),
     ENTRY(cuMemcpyHtoD, 3020),
     ENTRY(cuMemcpyDtoH, 3020),
     ENTRY(cuMemcpyDtoD, 3020),

@@ -142,19 +142,22 @@ void GlobalAccess::beginBlock() {
   synchronized = false;
 }
 
-inline Allocation &GlobalAccess::locate(std::uint64_t address,
-                                        std::uint64_t bytes,
-                                        unsigned alignment) {
-  if (!recent || !recent->holds(address, bytes)) {
-    recent = memory.find(address, bytes);
-    if (!recent)
-      fail(CUDA_ERROR_ILLEGAL_ADDRESS, "%s",
-           memory.describeMiss(address, bytes).c_str());
-    if (recent->device != device && !recent->onHost)
-      fail(CUDA_ERROR_ILLEGAL_ADDRESS,
-           "%#" PRIx64 " is on device %d, and the kernel on device %d", address,
-           recent->device, device);
-  }
+void GlobalAccess::findRecent(std::uint64_t address, std::uint64_t bytes) {
+  recent = memory.find(address, bytes);
+  if (!recent)
+    fail(CUDA_ERROR_ILLEGAL_ADDRESS, "%s",
+         memory.describeMiss(address, bytes).c_str());
+  if (recent->device != device && !recent->onHost)
+    fail(CUDA_ERROR_ILLEGAL_ADDRESS,
+         "%#" PRIx64 " is on device %d, and the kernel on device %d", address,
+         recent->device, device);
+}
+
+[[gnu::always_inline]] inline Allocation &
+GlobalAccess::locate(std::uint64_t address, std::uint64_t bytes,
+                     unsigned alignment) {
+  if (!recent || !recent->holds(address, bytes))
+    findRecent(address, bytes);
   if (address & (alignment - 1))
     fail(CUDA_ERROR_MISALIGNED_ADDRESS,
          "misaligned: %u bytes at %#" PRIx64 " in global memory", alignment,
@@ -222,7 +225,7 @@ inline void GlobalAccess::store(Allocation &allocation, std::uint64_t offset,
     allocation.shadow[word] = shadow;
   });
   allocation.lastWriter = block;
-  std::memcpy(allocation.data + offset, from, bytes);
+  copyBytes(allocation.data + offset, from, bytes);
 }
 
 void GlobalAccess::write(std::uint64_t address, unsigned bytes,

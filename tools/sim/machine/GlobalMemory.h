@@ -55,6 +55,10 @@ private:
 
 class GlobalMemory {
 public:
+  static bool isDeviceAddress(std::uint64_t address) {
+    return address >= kFirstAddress;
+  }
+
   Allocation &allocate(std::uint64_t bytes, int device, bool onHost);
   void free(std::uint64_t address);
   /// Null unless one allocation holds all of the range.
@@ -68,8 +72,9 @@ private:
   std::map<std::uint64_t, std::unique_ptr<Allocation>> allocations;
   /// The addresses and sizes of the latest.
   std::deque<std::pair<std::uint64_t, std::uint64_t>> freed;
-  /// Above every host address, and never reused.
-  std::uint64_t nextAddress = 1ULL << 48;
+  /// Device addresses lie above the host's, and are never reused.
+  static constexpr std::uint64_t kFirstAddress = 1ULL << 48;
+  std::uint64_t nextAddress = kFirstAddress;
   std::uint64_t blocksRun = 0;
 };
 
@@ -96,6 +101,7 @@ public:
                  const std::uint8_t *from);
 
 private:
+  void findRecent(std::uint64_t address, std::uint64_t bytes);
   Allocation &locate(std::uint64_t address, std::uint64_t bytes,
                      unsigned alignment);
   void checkRead(const Allocation &allocation, std::uint64_t offset,

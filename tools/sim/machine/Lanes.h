@@ -80,6 +80,19 @@ inline void fill(Row &row, std::uint32_t value) {
     row.lane[lane] = value;
 }
 
+/// memcpy, without the call for the sizes that most accesses have.
+[[gnu::always_inline]] inline void copyBytes(void *to, const void *from,
+                                             std::size_t bytes) {
+  if (bytes == 16)
+    std::memcpy(to, from, 16);
+  else if (bytes == 4)
+    std::memcpy(to, from, 4);
+  else if (bytes == 2)
+    std::memcpy(to, from, 2);
+  else
+    std::memcpy(to, from, bytes);
+}
+
 /// The lanes in which a predicate holds.
 inline Mask trueLanes(const Row &row) {
   Mask mask = 0;

@@ -21,8 +21,8 @@ void SharedMemory::reset() {
   }
 }
 
-inline SharedMemory::Granule &SharedMemory::locate(std::uint32_t address,
-                                                   unsigned bytes) {
+[[gnu::always_inline]] inline SharedMemory::Granule &
+SharedMemory::locate(std::uint32_t address, unsigned bytes) {
   std::uint32_t offset = address - kSharedBase;
   if (std::uint64_t{offset} + bytes > data.size())
     fail(CUDA_ERROR_ILLEGAL_ADDRESS,
@@ -35,8 +35,13 @@ inline SharedMemory::Granule &SharedMemory::locate(std::uint32_t address,
 }
 
 /// The lanes of `earlier` that `lane` of the viewing warp does not know of.
-inline Mask SharedMemory::unordered(const Access &earlier, const View &view,
-                                    unsigned lane) {
+[[gnu::always_inline]] inline Mask
+SharedMemory::unordered(const Access &earlier, const View &view,
+                        unsigned lane) {
+  if (!(earlier.lanes & (earlier.lanes - 1)) &&
+      view.known[earlier.agent + std::countr_zero(earlier.lanes)] >=
+          earlier.clock)
+    return 0;
   Mask unknown = 0;
   for (unsigned other : EachLane{earlier.lanes})
     unknown |= Mask{view.known[earlier.agent + other] < earlier.clock} << other;
@@ -48,10 +53,10 @@ inline Mask SharedMemory::unordered(const Access &earlier, const View &view,
   return unknown & ~(Mask{isOwn} << lane);
 }
 
-inline void SharedMemory::checkWritten(const Granule &granule,
-                                       const Accessor &by, unsigned lane,
-                                       std::uint32_t address,
-                                       std::uint16_t bytes) const {
+[[gnu::always_inline]] inline void
+SharedMemory::checkWritten(const Granule &granule, const Accessor &by,
+                           unsigned lane, std::uint32_t address,
+                           std::uint16_t bytes) const {
   const View &view = *by.view;
   std::uint16_t written = 0;
   for (const Access &write : granule.writes) {
@@ -64,10 +69,7 @@ inline void SharedMemory::checkWritten(const Granule &granule,
       continue;
     unsigned writer = std::countr_zero(write.lanes);
     if (view.known[view.agents.fenced(write.agent + writer)] < write.clock)
-      fail(kUndefinedBehavior,
-           "missing proxy fence: shared offset %u is read through the async "
-           "proxy with no fence.proxy.async after %s",
-           address - kSharedBase, describe(write, writer).c_str());
+      reportMissingFence(address, write);
   }
   if (bytes & ~written)
     fail(kUndefinedBehavior,
@@ -162,7 +164,7 @@ void SharedMemory::write(const Accessor &by, unsigned lane,
   supersede(granule.writes, true);
   granule.writes.push_back(
       {by.clock, by.perLane ? 1U << lane : 1U, by.pc, false, by.agent, mask});
-  std::memcpy(location, source, bytes);
+  copyBytes(location, source, bytes);
 }
 
 void SharedMemory::restamp(std::uint32_t address, Clock clock) {
@@ -182,6 +184,15 @@ std::string SharedMemory::describe(const Access &access, unsigned lane) const {
   if (agent < agents.bulkStores(0))
     return text + format(" by thread %u", agent - agents.copies(0));
   return text;
+}
+
+void SharedMemory::reportMissingFence(std::uint32_t address,
+                                      const Access &write) const {
+  fail(kUndefinedBehavior,
+       "missing proxy fence: shared offset %u is read through the async proxy "
+       "with no fence.proxy.async after %s",
+       address - kSharedBase,
+       describe(write, std::countr_zero(write.lanes)).c_str());
 }
 
 void SharedMemory::reportRace(const char *what, std::uint32_t address,

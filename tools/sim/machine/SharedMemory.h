@@ -73,6 +73,8 @@ private:
   static void dropSuperseded(Granule &granule, const Access &latest,
                              const View &view);
   std::string describe(const Access &access, unsigned lane) const;
+  [[noreturn]] void reportMissingFence(std::uint32_t address,
+                                       const Access &write) const;
   [[noreturn]] void reportRace(const char *what, std::uint32_t address,
                                const Access &earlier, Mask lanes) const;
 
