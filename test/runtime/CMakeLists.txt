@@ -24,6 +24,7 @@ if(TARGET gradfuse_sim)
     ArgumentsTest.cpp
     DeviceTest.cpp
     ExecutableTest.cpp
+    FrozenPlanTest.cpp
     OnSimulator.cpp
     StreamsTest.cpp)
   find_path(GRADFUSE_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)

@@ -69,6 +69,10 @@ Tensor viewOf(Tensor base, int64_t byteOffset, const Dims &shape,
 void OnSimulator::SetUp() {
   gradfuseSimReset();
   configure([](sim::Config &config) { config = {.quiet = true}; });
+  // A context's last release frees all that is in it, and would hide a leak.
+  CUcontext context = nullptr;
+  ASSERT_EQ(cuInit(0), CUDA_SUCCESS);
+  ASSERT_EQ(cuDevicePrimaryCtxRetain(&context, 0), CUDA_SUCCESS);
 }
 
 void OnSimulator::TearDown() {
@@ -76,9 +80,11 @@ void OnSimulator::TearDown() {
   EXPECT_EQ(left.liveAllocations, 0U);
   EXPECT_EQ(left.liveModules, 0U);
   EXPECT_EQ(left.liveEvents, 0U);
-  EXPECT_EQ(left.contextRetains, 0U);
+  EXPECT_EQ(left.contextRetains, 1U);
   if (HasFailure())
     ADD_FAILURE() << "the simulator's last fault: " << gradfuseSimLastFault();
+  configure([](sim::Config &config) { config = {}; });
+  EXPECT_EQ(cuDevicePrimaryCtxRelease(0), CUDA_SUCCESS);
 }
 
 void OnSimulator::configure(const std::function<void(sim::Config &)> &change) {
