@@ -1,5 +1,6 @@
 add_subdirectory(cuda)
 if(GRADFUSE_BUILD_COMPILER)
+  add_subdirectory(cpu)
   add_subdirectory(interpreter)
 
   add_library(gradfuse_compiler STATIC

@@ -21,7 +21,8 @@ endfunction()
 
 gradfuse_export(runtime gradfuse_runtime)
 install(EXPORT runtime NAMESPACE gradfuse:: DESTINATION ${package_dir})
-install(DIRECTORY include/gradfuse DESTINATION include PATTERN Compiler.h EXCLUDE)
+install(DIRECTORY include/gradfuse DESTINATION include
+  PATTERN Compiler.h EXCLUDE PATTERN Cpu.h EXCLUDE)
 
 if(GRADFUSE_BUILD_SIMULATOR)
   install(TARGETS gradfuse_sim LIBRARY DESTINATION lib/gradfuse-sim)
@@ -29,8 +30,10 @@ endif()
 
 if(GRADFUSE_BUILD_COMPILER)
   gradfuse_export(compiler gradfuse_compiler)
+  gradfuse_export(compiler gradfuse_cpu)
   install(EXPORT compiler NAMESPACE gradfuse:: DESTINATION ${package_dir})
-  install(FILES include/gradfuse/Compiler.h DESTINATION include/gradfuse)
+  install(FILES include/gradfuse/Compiler.h include/gradfuse/Cpu.h
+    DESTINATION include/gradfuse)
 
   set(programs gradfuse-compile gradfuse-opt gradfuse-run)
   set_target_properties(${programs} PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
