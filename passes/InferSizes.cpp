@@ -1,6 +1,7 @@
 // Finds which `?` are equal, or fixed multiples of one another, by union-find
 // with a ratio on each edge.
 
+#include "dialect/KernelOps.h"
 #include "dialect/Ops.h"
 #include "dialect/Rules.h"
 #include "dialect/Signature.h"
@@ -191,20 +192,22 @@ static FailureOr<Type> getSolvedType(Value value, Solver &solver) {
 /// A symbol that was written by hand may be one that no argument gives a value.
 static LogicalResult checkSymbols(func::FuncOp func) {
   llvm::StringSet<> known = getArgumentSymbols(func);
-  WalkResult walked = func.walk([&](Operation *op) -> WalkResult {
-    SmallVector<Attribute> sizes;
-    for (Type type : op->getResultTypes())
-      if (auto tensor = dyn_cast<RankedTensorType>(type))
-        sizes.push_back(tensor.getEncoding());
-    if (auto size = dyn_cast<SizeOp>(op))
-      sizes.push_back(size.getSize());
-    for (Attribute each : sizes)
-      if (auto size = dyn_cast_if_present<SizeAttr>(each);
-          size && size.getSymbol() && !known.contains(size.getSymbol()))
-        return emitError(op->getLoc(), "no argument determines the size ")
-               << size.getSymbol().strref();
-    return WalkResult::advance();
-  });
+  WalkResult walked =
+      func.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
+        SmallVector<Attribute> sizes;
+        for (Type type : op->getResultTypes())
+          if (auto tensor = dyn_cast<RankedTensorType>(type))
+            sizes.push_back(tensor.getEncoding());
+        if (auto size = dyn_cast<SizeOp>(op))
+          sizes.push_back(size.getSize());
+        for (Attribute each : sizes)
+          if (auto size = dyn_cast_if_present<SizeAttr>(each);
+              size && size.getSymbol() && !known.contains(size.getSymbol()))
+            return emitError(op->getLoc(), "no argument determines the size ")
+                   << size.getSymbol().strref();
+        // A loop over chunks has a symbol of its own.
+        return isa<ChunksOp>(op) ? WalkResult::skip() : WalkResult::advance();
+      });
   return failure(walked.wasInterrupted());
 }
 

@@ -1,0 +1,60 @@
+// RUN: gradfuse-opt %s --gf-differentiate=entry=head --gf-choose-saved --gf-chunk=bytes=2048 | FileCheck %s
+// RUN: gradfuse-opt %s --gf-differentiate="entry=head accumulate=w" --gf-choose-saved --gf-chunk=bytes=2048 | FileCheck %s --check-prefix=ADD
+// RUN: gradfuse-opt %s --gf-prepare=entry=head --gf-chunk | FileCheck %s --check-prefix=WHOLE
+// RUN: gradfuse-opt %s --gf-prepare=entry=centred --gf-chunk=bytes=2048 | FileCheck %s --check-prefix=WHOLE
+// RUN: gradfuse-opt %s --gf-prepare=entry=entropy --gf-chunk=bytes=2048 | FileCheck %s --check-prefix=ENTROPY
+// RUN: gradfuse-run %s --entry=head --grad --accumulate=w --chunk-bytes=2048 --check --device=sim
+// RUN: gradfuse-run %s --entry=head --grad --accumulate=w --chunk-bytes=2048 --check --device=sim --tokens=0
+// RUN: gradfuse-run %s --entry=entropy --grad --chunk-bytes=2048 --check --device=sim --tokens=9
+
+// WHOLE-NOT: gf.chunks
+
+!x = tensor<?x8xbf16>
+!w = tensor<64x8xbf16>
+!logits = tensor<?x64xf32>
+
+// CHECK-LABEL: func @head.forward
+// CHECK:         gf.chunks of 16 in #T sliced(%arg0,
+// CHECK:           gf.matmul {{.*}} -> tensor<?x64xf32, #chunk>
+// CHECK-LABEL: func @head.backward
+// CHECK:         gf.chunks of 16 in #T carried({{.*}} : tensor<64x8xf32>)
+// CHECK-NEXT:    ^bb0(%[[BEFORE:[^:]*]]: tensor<64x8xf32>
+// CHECK:           %[[PART:.*]] = gf.matmul {{.*}} transpose_lhs
+// CHECK:           %[[AFTER:.*]] = gf.add %[[BEFORE]], %[[PART]]
+// CHECK:           gf.yield %[[AFTER]]
+
+// The caller's buffer is what the loop carries.
+// ADD: func @head.backward({{.*}} %[[SUM:[^:]*]]: tensor<64x8xf32> {gf.accumulator
+// ADD:   carried(%[[SUM]] :
+func.func @head(%x: !x {gf.grad}, %w: !w {gf.grad = f32}, %targets: tensor<?xi64>)
+    -> tensor<f32> {
+  %logits = gf.linear %x, %w : (!x, !w) -> !logits
+  %loss = gf.cross_entropy %logits, %targets label_smoothing(0.1)
+      : (!logits, tensor<?xi64>) -> tensor<f32>
+  return %loss : tensor<f32>
+}
+
+// Two passes over the logits of a batch of sequences, cut between sequences.
+// ENTROPY: gf.chunks of 4 in #T
+// ENTROPY:   gf.softmax_stats {{.*}} (tensor<?x4x64xf32, #chunk>)
+// ENTROPY:   gf.sum {{.*}} (tensor<?x4x64xf32, #chunk>)
+// ENTROPY:   gf.yield
+!batch = tensor<?x4x64xf32>
+func.func @entropy(%x: tensor<?x4x8xbf16> {gf.grad}, %w: !w {gf.grad},
+                   %bias: tensor<64xbf16> {gf.grad}) -> tensor<?x4xf32> {
+  %logits = gf.linear %x, %w, %bias : (tensor<?x4x8xbf16>, !w, tensor<64xbf16>) -> !batch
+  %logp = gf.log_softmax %logits : !batch
+  %p = gf.exp %logp : !batch
+  %terms = gf.mul %p, %logp : !batch
+  %y = gf.sum %terms axes[2] : (!batch) -> tensor<?x4xf32>
+  return %y : tensor<?x4xf32>
+}
+
+// Each row needs the mean of all rows first, so there is no way to cut it.
+func.func @centred(%x: !x, %w: !w) -> tensor<?xf32> {
+  %logits = gf.linear %x, %w : (!x, !w) -> !logits
+  %mean = gf.mean %logits axes[0, 1] : (!logits) -> tensor<f32>
+  %centred = gf.sub %logits, %mean : (!logits, tensor<f32>) -> !logits
+  %y = gf.max %centred axes[1] : (!logits) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}

@@ -1,0 +1,95 @@
+// RUN: gradfuse-opt %s --gf-fuse | gradfuse-opt | FileCheck %s
+// RUN: gradfuse-opt %s --gf-prepare=entry=halves --gf-fuse=across-ops=false | FileCheck %s --check-prefix=APART
+// RUN: not gradfuse-opt %s --gf-prepare=entry=single --gf-fuse=matmul=tensor-core 2>&1 | FileCheck %s --check-prefix=REFUSED
+// RUN: gradfuse-run %s --entry=interleaved --check --device=sim
+// RUN: gradfuse-run %s --entry=row_sum --check --device=sim
+// RUN: gradfuse-run %s --entry=sliced_weight --check --device=sim
+
+!x = tensor<?x32xbf16>
+!h = tensor<?x64xbf16>
+!w = tensor<64x32xbf16>
+!half = tensor<32x32xbf16>
+
+// CHECK-LABEL: func @halves
+// CHECK-NEXT:    gf.kernel "product_linear_silu_mul"
+// CHECK:           gf.product {{.*}}#gf.layout<offset = 1024, {{.*}} n = 32 : i64, parts = 2
+// CHECK-NEXT:      ^bb0(%{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index, %[[GATE:.*]]: f32, %[[UP:.*]]: f32)
+// CHECK-DAG:         gf.round %[[GATE]] to bf16
+// CHECK-DAG:         gf.round %[[UP]] to bf16
+// CHECK:             gf.store %{{.*}}[%[[ROW]] * 32 + %[[COLUMN]]]
+// CHECK-NOT:     gf.kernel
+
+// APART: gf.kernel "product_linear"
+// APART: gf.kernel "rows_silu_mul"
+func.func @halves(%x: !x, %w: !w) -> !x {
+  %h = gf.linear %x, %w : (!x, !w) -> !h
+  %a = gf.silu_mul %h : (!h) -> !x
+  return %a : !x
+}
+
+// The transposed weight is read in place, and the bias by both parts.
+// CHECK-LABEL: func @interleaved
+// CHECK-NEXT:    gf.kernel {{.*}}(%arg0, %arg1, %arg2)
+// CHECK:           gf.product {{.*}} interleaved, {{.*}}<row_stride = 64, k_contiguous = false>
+// CHECK-DAG:         gf.load %{{.*}}[%[[COLUMN:.*]] * 2] :
+// CHECK-DAG:         gf.load %{{.*}}[%[[COLUMN]] * 2 + 1] :
+// CHECK-NOT:     gf.kernel
+func.func @interleaved(%x: !x, %wt: tensor<32x64xbf16>, %bias: tensor<64xbf16>) -> !x {
+  %w = gf.transpose %wt permutation[1, 0] : (tensor<32x64xbf16>) -> !w
+  %h = gf.linear %x, %w, %bias : (!x, !w, tensor<64xbf16>) -> !h
+  %even = gf.slice %h axis(1) start(0) stop(64) step(2) : (!h) -> !x
+  %odd = gf.slice %h axis(1) start(1) stop(64) step(2) : (!h) -> !x
+  %a = gf.maximum %even, %odd : !x
+  return %a : !x
+}
+
+// CHECK-LABEL: func @two_weights
+// CHECK-NEXT:    gf.kernel {{.*}}(%arg0, %arg1, %arg2)
+// CHECK:           gf.product {{.*}} parts = 2
+// CHECK-NOT:     gf.kernel
+func.func @two_weights(%x: !x, %gate: !half, %up: !half) -> !x {
+  %g = gf.linear %x, %gate : (!x, !half) -> !x
+  %u = gf.linear %x, %up : (!x, !half) -> !x
+  %a = gf.swiglu %g, %u : !x
+  %y = gf.add %a, %x : !x
+  return %y : !x
+}
+
+// Only a partial sum for each tile leaves the product.
+// CHECK-LABEL: func @row_sum
+// CHECK-NEXT:    gf.kernel "product_{{.*}} -> tensor<?x{{[1-9]}}xf32, #T>
+// CHECK:           gf.product {{.*}} reducers = [#gf.reducer<sum>]
+// CHECK:         gf.kernel "rows_sum"
+func.func @row_sum(%x: !x, %w: tensor<300x32xbf16>) -> tensor<?xf32> {
+  %h = gf.linear %x, %w : (!x, tensor<300x32xbf16>) -> tensor<?x300xf32>
+  %t = gf.tanh %h : tensor<?x300xf32>
+  %y = gf.sum %t axes[1] : (tensor<?x300xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
+// CHECK-LABEL: func @sliced_weight
+// CHECK-NEXT:    gf.kernel {{.*}}(%arg0, %arg1)
+// CHECK:           gf.product {{.*}}#gf.layout<offset = 32, row_stride = 64, k_contiguous = true>
+// CHECK-NOT:     gf.kernel
+func.func @sliced_weight(%x: !x, %w: !w) -> !x {
+  %odd = gf.slice %w axis(0) start(1) stop(64) step(2) : (!w) -> !half
+  %y = gf.linear %x, %odd : (!x, !half) -> !x
+  return %y : !x
+}
+
+// The caller's ids may be bad, and must then give NaN.
+// CHECK-LABEL: func @unchecked_gather
+// CHECK:         gf.kernel "rows_embedding"
+// CHECK:           gf.report
+// CHECK:         gf.kernel "product_linear"{{.*}}"not fused: gf.embedding (line [[@LINE+2]]) must give NaN
+func.func @unchecked_gather(%table: !w, %ids: tensor<?xi32>, %w: !half) -> !x {
+  %x = gf.embedding %table, %ids : (!w, tensor<?xi32>) -> !x
+  %y = gf.linear %x, %w : (!x, !half) -> !x
+  return %y : !x
+}
+
+// REFUSED: fuse-products.mlir:[[@LINE+2]]:{{.*}}error:{{.*}}tf32
+func.func @single(%x: tensor<?x8xf32>, %w: tensor<8x8xf32>) -> tensor<?x8xf32> {
+  %y = gf.linear %x, %w : (tensor<?x8xf32>, tensor<8x8xf32>) -> tensor<?x8xf32>
+  return %y : tensor<?x8xf32>
+}

@@ -1,0 +1,63 @@
+// RUN: gradfuse-opt %s --gf-fuse --gf-plan-memory | gradfuse-opt | FileCheck %s
+// RUN: not gradfuse-opt %s --gf-plan-memory 2>&1 | FileCheck %s --check-prefix=UNFUSED
+// RUN: gradfuse-run %s --entry=update --check --device=sim
+// RUN: gradfuse-run %s --entry=rotate --check --device=sim
+// RUN: gradfuse-run %s --entry=swap --check --device=sim
+
+// UNFUSED: is not in a kernel; run --gf-fuse before --gf-plan-memory
+
+!x = tensor<?x16xf32>
+!w = tensor<16x16xf32>
+!half = tensor<?x8xf32>
+
+// CHECK-LABEL: func @chain
+// CHECK:         places = [#gf.place<workspace 0>]
+// CHECK:         places = [#gf.place<workspace 1>]
+// CHECK:         places = [#gf.place<workspace 0>]
+// CHECK:         places = [#gf.place<result 0>]
+func.func @chain(%x: !x, %w: !w) -> !x {
+  %a = gf.linear %x, %w : (!x, !w) -> !x
+  %b = gf.linear %a, %w : (!x, !w) -> !x
+  %c = gf.linear %b, %w : (!x, !w) -> !x
+  %d = gf.linear %c, %w : (!x, !w) -> !x
+  return %d : !x
+}
+
+// An optimizer's step is one kernel, in place.
+// CHECK-LABEL: func @update
+// CHECK-NEXT:    gf.kernel {{.*}}places = [#gf.place<result 1>, #gf.place<result 0>]
+// CHECK-NOT:     gf.kernel
+func.func @update(%p: !x, %m: !x, %g: !x) -> (!x {gf.overwrites = "p"}, !x {gf.overwrites = "m"}) {
+  %m2 = gf.add %m, %g : !x
+  %p2 = gf.sub %p, %m2 : !x
+  return %p2, %m2 : !x, !x
+}
+
+// A thread would overwrite what another has yet to read.
+// CHECK-LABEL: func @rotate
+// CHECK:         places = [#gf.place<workspace 0>]
+// CHECK:         gf.kernel "copy"{{.*}}is still read{{.*}}places = [#gf.place<result 0>]
+func.func @rotate(%x: !x) -> (!x {gf.overwrites = "x"}) {
+  %first = gf.slice %x axis(1) start(0) stop(1) : (!x) -> tensor<?x1xf32>
+  %rest = gf.slice %x axis(1) start(1) stop(16) : (!x) -> tensor<?x15xf32>
+  %y = gf.concat %rest, %first axis(1) : (tensor<?x15xf32>, tensor<?x1xf32>) -> !x
+  return %y : !x
+}
+
+// CHECK-LABEL:   func @swap
+// CHECK-COUNT-3:   gf.kernel "copy"
+func.func @swap(%a: !x, %b: !x) -> (!x {gf.overwrites = "a"}, !x {gf.overwrites = "b"}) {
+  return %b, %a : !x, !x
+}
+
+// A reshape is a view, and a value that is returned twice is copied.
+// CHECK-LABEL: func @twice
+// CHECK:         %[[Y:.*]] = gf.kernel {{.*}}places = [#gf.place<result 0>]
+// CHECK:         %[[VIEW:.*]] = gf.reshape %[[Y]]
+// CHECK:         %[[COPY:.*]] = gf.kernel "copy"(%[[Y]]) {{.*}}places = [#gf.place<result 1>]
+// CHECK:         return %[[VIEW]], %[[COPY]]
+func.func @twice(%x: !x) -> (!half, !x) {
+  %y = gf.exp %x : !x
+  %view = gf.reshape %y : (!x) -> !half
+  return %view, %y : !half, !x
+}
