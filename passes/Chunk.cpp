@@ -31,8 +31,9 @@ class WideRegion {
 public:
   explicit WideRegion(MatmulOp product);
 
-  /// How many of the region's rows fit in `bytes`. Nothing if it cannot be cut
-  /// into chunks, or need not be.
+  /// Picks the finest rows along which the region can be cut, if there are any.
+  bool chooseRows();
+  /// How many of those fit in `bytes`. Nothing if there is no need to cut.
   std::optional<int64_t> chooseStep(int64_t bytes) const;
   void replaceByLoop(int64_t step);
   ArrayRef<Operation *> getOps() const { return ops.getArrayRef(); }
@@ -40,7 +41,9 @@ public:
 private:
   bool isWide(Value value) const;
   bool isSliced(OpOperand &use) const;
-  bool hasRows(Value value) const;
+  size_t countRowAxes(Value value) const;
+  bool canCut(OpOperand &use) const;
+  bool canCut(Operation *op) const;
   bool isOutside(Operation *op) const { return !ops.contains(op); }
   void addWideNeighbours();
   void addOpsBetween();
@@ -49,14 +52,13 @@ private:
 
   MatmulOp product;
   llvm::SetVector<Operation *> ops;
-  /// What the leading axis of each tensor in the region is a multiple of.
+  /// What the leading axes of each tensor in the region are a multiple of.
   Size rows;
 };
 
 } // namespace
 
-WideRegion::WideRegion(MatmulOp product)
-    : product(product), rows(getSize(product.getResult(), 0)) {
+WideRegion::WideRegion(MatmulOp product) : product(product) {
   ops.insert(product);
   addWideNeighbours();
   addOpsBetween();
@@ -69,11 +71,6 @@ WideRegion::WideRegion(MatmulOp product)
   llvm::sort(sorted,
              [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
   ops.insert_range(sorted);
-  for (Operation *op : ops)
-    if (!sumsOverRows(op) && op->getNumResults() != 0)
-      rows = getCommonDivisor(rows, getRank(op->getResult(0)) == 0
-                                        ? 1
-                                        : getSize(op->getResult(0), 0));
 }
 
 bool WideRegion::isWide(Value value) const {
@@ -109,32 +106,73 @@ void WideRegion::addOpsBetween() {
         ops.insert(operand.getDefiningOp());
 }
 
-bool WideRegion::hasRows(Value value) const {
-  return getRank(value) != 0 && rows.divides(getSize(value, 0));
+/// How many of `value`'s leading axes make up the rows; 0 if none do.
+size_t WideRegion::countRowAxes(Value value) const {
+  const SmallVector<Size> sizes = getSizes(value);
+  if (!sizes.empty() && rows.divides(sizes.front()))
+    return 1;
+  for (size_t count = 2; count <= sizes.size(); ++count)
+    if (getNumElements(ArrayRef(sizes).take_front(count)) == rows)
+      return count;
+  return 0;
 }
 
 bool WideRegion::isSliced(OpOperand &use) const {
   return sumsOverRows(use.getOwner()) || rows.divides(getSharedRows(use));
 }
 
-std::optional<int64_t> WideRegion::chooseStep(int64_t bytes) const {
-  if (rows == 1 || rows.symbol != getSize(product->getResult(0), 0).symbol)
-    return std::nullopt;
-  for (Operation *op : ops) {
-    // An op that counts rows would have to know where its chunk starts.
-    if (op->hasTrait<OpTrait::IsTerminator>() || isa<GroupOfRowOp>(op) ||
-        (isa<IotaOp>(op) && cast<IotaOp>(op).getAxis() == 0) ||
-        isa<ConstantOp>(op))
-      return std::nullopt;
-    for (OpOperand &use : op->getOpOperands()) {
-      Operation *source = use.get().getDefiningOp();
-      if (isSliced(use) ? !hasRows(use.get()) : !isOutside(source))
-        return std::nullopt;
-      if (!isOutside(source) && sumsOverRows(source))
-        return std::nullopt;
-    }
-  }
+bool WideRegion::canCut(OpOperand &use) const {
+  Operation *op = use.getOwner();
+  Operation *source = use.get().getDefiningOp();
+  if (!isOutside(source) && (sumsOverRows(source) || !isSliced(use)))
+    return false;
+  const size_t axes = countRowAxes(use.get());
+  if (isSliced(use) && axes == 0)
+    return false;
+  if (isa<SumOp>(op) && sumsOverRows(op))
+    return llvm::all_of(llvm::seq<int64_t>(axes), [&](int64_t axis) {
+      return llvm::is_contained(getReducedAxes(op), axis);
+    });
+  if (!isa<PointwiseOpInterface, BroadcastOp>(op))
+    return true;
+  // Broadcasting lines axes up from the right.
+  const int64_t missing = getRank(op->getResult(0)) - getRank(use.get());
+  if (isSliced(use))
+    return missing == 0;
+  const int64_t overlap =
+      static_cast<int64_t>(countRowAxes(op->getResult(0))) - missing;
+  return overlap <= 0 ||
+         getNumElements(ArrayRef(getSizes(use.get())).take_front(overlap)) == 1;
+}
 
+bool WideRegion::canCut(Operation *op) const {
+  // An op that counts rows would have to know where its chunk starts.
+  auto iota = dyn_cast<IotaOp>(op);
+  if (isa<func::ReturnOp, GroupOfRowOp, ConstantOp>(op) ||
+      (iota && iota.getAxis() < static_cast<int64_t>(countRowAxes(iota))))
+    return false;
+  const auto hasRows = [&](Value result) { return countRowAxes(result) != 0; };
+  return (sumsOverRows(op) || llvm::all_of(op->getResults(), hasRows)) &&
+         llvm::all_of(op->getOpOperands(),
+                      [&](OpOperand &use) { return canCut(use); });
+}
+
+bool WideRegion::chooseRows() {
+  const Size tokens = getSize(product.getResult(), 0);
+  // Sequences, say, where something is given for each sequence.
+  Size batches = tokens;
+  for (Operation *op : ops)
+    for (const Value result : op->getResults())
+      if (!sumsOverRows(op) && getRank(result) != 0)
+        batches = getCommonDivisor(batches, getSize(result, 0));
+  return llvm::any_of(std::array{tokens, batches}, [&](Size candidate) {
+    rows = candidate;
+    return rows != 1 && rows != 0 && rows.symbol == tokens.symbol &&
+           llvm::all_of(ops, [&](Operation *op) { return canCut(op); });
+  });
+}
+
+std::optional<int64_t> WideRegion::chooseStep(int64_t bytes) const {
   // The chunk that backward stores has the operands' type.
   const int64_t rowsPerStep = (getSize(product->getResult(0), 0) / rows).factor;
   const int64_t rowBytes = getNumColumns(product->getResult(0)) *
@@ -162,9 +200,15 @@ std::optional<int64_t> WideRegion::chooseStep(int64_t bytes) const {
   return step;
 }
 
+/// The rank stays, so that ops keep their axes: [B, S, V] becomes [chunk, 1,
+/// V].
 Type WideRegion::getChunkType(Value value) const {
   SmallVector<Size> sizes = getSizes(value);
-  sizes.front() = Size((sizes.front() / rows).factor,
+  const MutableArrayRef<Size> leading =
+      MutableArrayRef(sizes).take_front(countRowAxes(value));
+  const Size own = getNumElements(leading);
+  llvm::fill(leading, Size(1));
+  sizes.front() = Size((own / rows).factor,
                        StringAttr::get(value.getContext(), ChunksOp::kSymbol));
   return getTensorType(sizes, getElementType(value));
 }
@@ -274,10 +318,12 @@ void WideRegion::replaceByLoop(int64_t step) {
                                SizeAttr::get(outside.getContext(), rows), step,
                                carried, sliced, whole, /*places=*/nullptr);
   loop.getRegion().push_back(body);
-  for (auto [old, result] :
-       llvm::zip_equal(llvm::concat<Value>(totals, results), loop.getResults()))
-    old.replaceAllUsesWith(GraphBuilder(outside, old.getLoc())
-                               .convert(result, getElementType(old)));
+  for (auto [old, result] : llvm::zip_equal(
+           llvm::concat<Value>(totals, results), loop.getResults())) {
+    GraphBuilder after(outside, old.getLoc());
+    old.replaceAllUsesWith(after.convert(after.reshape(result, getSizes(old)),
+                                         getElementType(old)));
+  }
   sortTopologically(loop->getBlock());
   eraseDeadOps(*loop->getBlock());
 }
@@ -295,6 +341,8 @@ static void chunkEntry(Entry entry, int64_t chunkBytes) {
   }
   while (!pending.empty()) {
     WideRegion region(cast<MatmulOp>(pending.pop_back_val()));
+    if (!region.chooseRows())
+      continue;
     if (const std::optional<int64_t> step = region.chooseStep(chunkBytes)) {
       pending.set_subtract(region.getOps());
       region.replaceByLoop(*step);

@@ -361,6 +361,8 @@ static void runChunks(Machine &machine, ChunksOp loop) {
 
   for (int64_t begin = 0; begin < rows; begin += step) {
     const int64_t count = std::min(step, rows - begin);
+    Machine inside = machine.withSymbol(
+        StringAttr::get(loop.getContext(), ChunksOp::kSymbol), count);
     const auto getRows = [&](auto &elements) {
       const int64_t width = std::ssize(elements) / rows;
       return std::span(elements).subspan(begin * width, count * width);
@@ -368,16 +370,15 @@ static void runChunks(Machine &machine, ChunksOp loop) {
     for (auto [number, operand] : llvm::enumerate(loop.getSliced())) {
       const HostTensor &whole = machine.get(operand);
       const auto own = getRows(whole.elements);
-      HostTensor chunk{whole.dtype, whole.shape, {own.begin(), own.end()}};
-      chunk.shape.front() = whole.shape.front() / rows * count;
+      HostTensor chunk{whole.dtype, {}, {own.begin(), own.end()}};
+      for (const Size size :
+           getSizes(loop.getBody()->getArgument(carried + number)))
+        chunk.shape.push_back(inside.evaluate(size));
       arguments[carried + number] =
           std::make_shared<HostTensor>(std::move(chunk));
     }
     llvm::Expected<std::vector<SharedTensor>> yielded =
-        machine
-            .withSymbol(StringAttr::get(loop.getContext(), ChunksOp::kSymbol),
-                        count)
-            .run(*loop.getBody(), arguments);
+        inside.run(*loop.getBody(), arguments);
     if (!yielded)
       return machine.fail(llvm::toString(yielded.takeError()));
     for (auto [number, tensor] : llvm::enumerate(*yielded)) {

@@ -59,16 +59,18 @@ struct ReductionBuilder {
     return isShort ? reduce(x, 0) : reduceColumns(x);
   }
 
-  /// Takes each run of adjacent axes at once, the last run first. The leading
-  /// axis goes alone, so that its rows give the steps before it parallel work.
+  /// Takes each run of adjacent axes at once, the last run first. A sum of
+  /// everything leaves the leading axis to the end, to have rows to work on.
   Value reduceAxes(Value x, ArrayRef<int64_t> axes) {
     SmallVector<Size> sizes = getSizes(x);
     while (!axes.empty()) {
       const int64_t end = axes.back() + 1;
+      const int64_t lowest = end == std::ssize(sizes) ? 1 : 0;
       int64_t begin = end;
       do {
         begin = axes.consume_back();
-      } while (!axes.empty() && axes.back() == begin - 1 && axes.back() != 0);
+      } while (!axes.empty() && axes.back() == begin - 1 &&
+               axes.back() >= lowest);
       const ArrayRef<Size> all = sizes;
       x = reduceMiddle(x, getNumElements(all.take_front(begin)),
                        getNumElements(all.slice(begin, end - begin)),

@@ -6,6 +6,8 @@
 // RUN: gradfuse-run %s --entry=head --grad --accumulate=w --chunk-bytes=2048 --check --device=sim
 // RUN: gradfuse-run %s --entry=head --grad --accumulate=w --chunk-bytes=2048 --check --device=sim --tokens=0
 // RUN: gradfuse-run %s --entry=entropy --grad --chunk-bytes=2048 --check --device=sim --tokens=9
+// RUN: gradfuse-opt %s --gf-prepare=entry=tempered --gf-chunk=bytes=2048 | FileCheck %s --check-prefix=TEMPERED
+// RUN: gradfuse-run %s --entry=tempered --grad --chunk-bytes=2048 --check --device=sim --tokens=9
 
 // WHOLE-NOT: gf.chunks
 
@@ -34,10 +36,10 @@ func.func @head(%x: !x {gf.grad}, %w: !w {gf.grad = f32}, %targets: tensor<?xi64
   return %loss : tensor<f32>
 }
 
-// Two passes over the logits of a batch of sequences, cut between sequences.
-// ENTROPY: gf.chunks of 4 in #T
-// ENTROPY:   gf.softmax_stats {{.*}} (tensor<?x4x64xf32, #chunk>)
-// ENTROPY:   gf.sum {{.*}} (tensor<?x4x64xf32, #chunk>)
+// Two passes over the logits of a batch of sequences, cut within a sequence.
+// ENTROPY: gf.chunks of 16 in #Tx4
+// ENTROPY:   gf.softmax_stats {{.*}} (tensor<?x1x64xf32, #chunk>)
+// ENTROPY:   gf.sum {{.*}} (tensor<?x1x64xf32, #chunk>)
 // ENTROPY:   gf.yield
 !batch = tensor<?x4x64xf32>
 func.func @entropy(%x: tensor<?x4x8xbf16> {gf.grad}, %w: !w {gf.grad},
@@ -57,4 +59,14 @@ func.func @centred(%x: !x, %w: !w) -> tensor<?xf32> {
   %centred = gf.sub %logits, %mean : (!logits, tensor<f32>) -> !logits
   %y = gf.max %centred axes[1] : (!logits) -> tensor<?xf32>
   return %y : tensor<?xf32>
+}
+
+// Each sequence has a temperature, so the cuts fall between sequences.
+// TEMPERED: gf.chunks of 4 in #T sliced
+func.func @tempered(%x: tensor<?x4x8xbf16> {gf.grad}, %w: !w, %t: tensor<?x1x1xf32> {gf.grad})
+    -> tensor<?x4xf32> {
+  %logits = gf.linear %x, %w : (tensor<?x4x8xbf16>, !w) -> !batch
+  %scaled = gf.mul %logits, %t : (!batch, tensor<?x1x1xf32>) -> !batch
+  %y = gf.logsumexp %scaled : (!batch) -> tensor<?x4xf32>
+  return %y : tensor<?x4xf32>
 }
