@@ -1,5 +1,6 @@
 add_subdirectory(cuda)
 if(GRADFUSE_BUILD_COMPILER)
+  add_subdirectory(codegen)
   add_subdirectory(cpu)
   add_subdirectory(interpreter)
 

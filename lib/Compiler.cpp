@@ -2,7 +2,8 @@
 
 #include "lib/CompileHooks.h"
 #include "lib/Program.h"
-#include "lib/cuda/EmitPlan.h"
+#include "lib/codegen/EmitPlan.h"
+#include "lib/cuda/EmitKernel.h"
 #include "passes/Limits.h"
 #include "passes/Pipeline.h"
 #include "runtime/Access.h"
@@ -131,7 +132,7 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   gf::buildPipeline(manager, toPipelineOptions(options, hooks.pickTile));
   if (failed(manager.run(program.module())))
     return program.error();
-  auto data = gf::emitPlan(program.module(), options.target);
+  auto data = gf::emitPlan(program.module(), options.target, gf::emitKernel);
   if (failed(data))
     return program.error();
   return plan::makePlan(std::move(*data));

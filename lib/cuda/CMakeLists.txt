@@ -10,11 +10,9 @@ if(GRADFUSE_BUILD_COMPILER)
   add_library(gradfuse_emitter STATIC
     BlockPrinter.cpp
     EmitKernel.cpp
-    EmitPlan.cpp
     EmitSkeletons.cpp
-    Runs.cpp
-    Traffic.cpp)
+    Runs.cpp)
   add_dependencies(gradfuse_emitter gradfuse_dialect_gen)
-  target_link_libraries(gradfuse_emitter PUBLIC gradfuse_passes)
+  target_link_libraries(gradfuse_emitter PUBLIC gradfuse_codegen)
   gradfuse_use_mlir(gradfuse_emitter)
 endif()

@@ -1,7 +1,5 @@
 #include "lib/cuda/EmitKernel.h"
 
-#include "passes/support/Sources.h"
-
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -100,13 +98,6 @@ static int findOrAddKernel(plan::PlanData &data, const std::string &title,
   return number;
 }
 
-static std::vector<int> listBuffers(ArrayRef<plan::View> views) {
-  llvm::SmallSetVector<int, 8> buffers;
-  for (const plan::View &view : views)
-    buffers.insert(view.buffer);
-  return {buffers.begin(), buffers.end()};
-}
-
 FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
                                                 const KernelContext &context,
                                                 plan::PlanData &data) {
@@ -134,7 +125,6 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
   }
 
   const plan::LaunchInfo traffic = countScalarTraffic(kernel, context);
-  const ArrayRef<plan::View> views = context.views;
   std::vector<plan::Launch> launches;
   for (const KernelStage &stage : *stages) {
     const Skeleton &skeleton = stage.skeleton;
@@ -146,8 +136,6 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
         .threads = skeleton.threads,
         .sharedBytes = skeleton.sharedBytes,
         .persistentBlocksPerSm = skeleton.persistent ? skeleton.blocksPerSm : 0,
-        .reads = listBuffers(views.take_front(kernel.getNumOperands())),
-        .writes = listBuffers(views.drop_front(kernel.getNumOperands())),
         .info = stage.cost});
     for (const Parameter &parameter :
          llvm::concat<const Parameter>(skeleton.parameters, fields))
@@ -157,10 +145,6 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
       info.bytesRead = info.bytesRead + traffic.bytesRead;
       info.bytesWritten = info.bytesWritten + traffic.bytesWritten;
     }
-    for (const Source &source : getSources(kernel.getLoc()))
-      info.sources.push_back(source.str());
-    for (const StringRef note : kernel.getNotes().getAsValueRange<StringAttr>())
-      info.notes.push_back(note.str());
   }
   return launches;
 }

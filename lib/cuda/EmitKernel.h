@@ -1,24 +1,10 @@
 #pragma once
 
-#include "dialect/KernelOps.h"
+#include "lib/codegen/KernelContext.h"
 #include "lib/cuda/BlockPrinter.h"
 #include "lib/cuda/Skeleton.h"
 
 namespace mlir::gf {
-
-namespace plan = gradfuse::plan;
-
-/// What a kernel's tensors and sizes are in the plan.
-struct KernelContext {
-  StringRef target;
-  /// One for each argument of the kernel's block.
-  SmallVector<plan::View> views;
-  function_ref<plan::SizeExpr(Size)> toExpr;
-
-  const plan::View &getView(Value argument) const {
-    return views[cast<BlockArgument>(argument).getArgNumber()];
-  }
-};
 
 /// One launch of a kernel op. Only a sort has several.
 struct KernelStage {
@@ -38,13 +24,7 @@ FailureOr<KernelStage> emitProduct(ProductOp op, BlockPrinter &printer,
 std::vector<KernelStage> emitSort(SortOp op, BlockPrinter &printer,
                                   const KernelContext &context);
 
-/// The bytes that `kernel` loads and stores through scalar ops: each tensor
-/// once, but a gathered one once for each row that is fetched.
-plan::LaunchInfo countScalarTraffic(KernelOp kernel,
-                                    const KernelContext &context);
-
-/// Adds `kernel`'s sources and checks to `data`, and gives its launches. A
-/// source that is there already is not added again.
+/// The `KernelEmitter` of every GPU target.
 FailureOr<std::vector<plan::Launch>>
 emitKernel(KernelOp kernel, const KernelContext &context, plan::PlanData &data);
 

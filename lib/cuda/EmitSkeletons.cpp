@@ -316,20 +316,12 @@ FailureOr<KernelStage> emitProduct(ProductOp op, BlockPrinter &printer,
   for (const Run &run : analysis.getRuns())
     problem.epilogueBytes += run.stride * getElementBytes(run.tensor);
 
-  KernelStage stage;
-  const int64_t elementBytes = getElementBytes(first);
-  const int64_t columns = problem.n * problem.parts;
+  KernelStage stage{.cost = countProductCost(op, context)};
   auto matrix = op.getMatrices().begin();
   for (gradfuse::cuda::ProductTerm &term : problem.terms) {
     term.a.view = context.getView(*matrix++);
     for (gradfuse::cuda::MatrixOperand &b : term.b)
       b.view = context.getView(*matrix++);
-    const int64_t weights = op.getRaggedM() ? problem.groups : 1;
-    stage.cost.bytesRead =
-        stage.cost.bytesRead +
-        (problem.m + columns * weights) * term.k * elementBytes;
-    stage.cost.matmulFlops =
-        stage.cost.matmulFlops + problem.m * term.k * (2 * columns);
   }
   std::optional<gradfuse::cuda::Skeleton> skeleton =
       buildProductSkeleton(problem, op.getTile(), context.target);

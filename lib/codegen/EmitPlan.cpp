@@ -1,7 +1,6 @@
-#include "lib/cuda/EmitPlan.h"
+#include "lib/codegen/EmitPlan.h"
 
 #include "dialect/Signature.h"
-#include "lib/cuda/EmitKernel.h"
 #include "passes/support/OpClasses.h"
 #include "passes/support/Sources.h"
 
@@ -17,7 +16,8 @@ namespace {
 
 class PlanEmitter {
 public:
-  PlanEmitter(Entry entry, StringRef target) : entry(entry) {
+  PlanEmitter(Entry entry, StringRef target, KernelEmitter emitKernel)
+      : entry(entry), emitKernel(emitKernel) {
     data.name = entry.getName();
     data.target = target;
   }
@@ -41,6 +41,7 @@ private:
                           plan::Phase &into);
 
   Entry entry;
+  KernelEmitter emitKernel;
   plan::PlanData data;
   DenseMap<Value, View> views;
   /// The gradients that need each value, by their place in `data.tensors`.
@@ -198,6 +199,23 @@ FailureOr<plan::Repeat> PlanEmitter::emitLoop(ChunksOp loop) {
   return repeat;
 }
 
+static std::vector<int> listBuffers(ArrayRef<View> views) {
+  llvm::SmallSetVector<int, 8> buffers;
+  for (const View &view : views)
+    buffers.insert(view.buffer);
+  return {buffers.begin(), buffers.end()};
+}
+
+static void describeLaunch(plan::Launch &launch, KernelOp kernel,
+                           ArrayRef<View> views) {
+  launch.reads = listBuffers(views.take_front(kernel.getNumOperands()));
+  launch.writes = listBuffers(views.drop_front(kernel.getNumOperands()));
+  for (const Source &source : getSources(kernel.getLoc()))
+    launch.info.sources.push_back(source.str());
+  for (const StringRef note : kernel.getNotes().getAsValueRange<StringAttr>())
+    launch.info.notes.push_back(note.str());
+}
+
 LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
                                      function_ref<void(plan::Step)> add) {
   for (Operation &op : block.without_terminator()) {
@@ -232,6 +250,7 @@ LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
     if (failed(launches))
       return failure();
     for (plan::Launch &launch : *launches) {
+      describeLaunch(launch, cast<KernelOp>(op), context.views);
       launch.feeds.assign(fed.set_bits_begin(), fed.set_bits_end());
       add(std::move(launch));
     }
@@ -325,11 +344,12 @@ FailureOr<plan::PlanData> PlanEmitter::emit() {
   return std::move(data);
 }
 
-FailureOr<plan::PlanData> emitPlan(ModuleOp module, StringRef target) {
+FailureOr<plan::PlanData> emitPlan(ModuleOp module, StringRef target,
+                                   KernelEmitter emitKernel) {
   const FailureOr<Entry> entry = findEntry(module);
   if (failed(entry))
     return failure();
-  return PlanEmitter(*entry, target).emit();
+  return PlanEmitter(*entry, target, emitKernel).emit();
 }
 
 } // namespace mlir::gf

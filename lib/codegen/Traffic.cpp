@@ -1,4 +1,4 @@
-#include "lib/cuda/EmitKernel.h"
+#include "lib/codegen/KernelContext.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -95,6 +95,22 @@ plan::LaunchInfo countScalarTraffic(KernelOp kernel,
     info.bytesRead = info.bytesRead + (min(direct, whole) + gathered) * bytes;
   }
   return info;
+}
+
+plan::LaunchInfo countProductCost(ProductOp op, const KernelContext &context) {
+  const plan::SizeExpr m = context.toExpr(op.getM().getSize());
+  const auto columns = static_cast<int64_t>(op.getN() * op.getParts());
+  const auto weights =
+      static_cast<int64_t>(op.getRaggedM() ? op.getGroups() : 1);
+  const int64_t elementBytes = getElementBytes(op.getMatrices().front());
+  plan::LaunchInfo cost;
+  for (const SizeAttr depth : op.getKs().getAsRange<SizeAttr>()) {
+    const plan::SizeExpr k = context.toExpr(depth.getSize());
+    cost.bytesRead =
+        cost.bytesRead + (m + columns * weights) * k * elementBytes;
+    cost.matmulFlops = cost.matmulFlops + m * k * (2 * columns);
+  }
+  return cost;
 }
 
 } // namespace mlir::gf

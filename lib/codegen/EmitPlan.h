@@ -1,0 +1,14 @@
+#pragma once
+
+#include "lib/codegen/KernelContext.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::gf {
+
+/// Emits the kernels of a module that has been through the pipeline, and
+/// lists their launches. A failure comes with a diagnostic.
+FailureOr<plan::PlanData> emitPlan(ModuleOp module, StringRef target,
+                                   KernelEmitter emitKernel);
+
+} // namespace mlir::gf
