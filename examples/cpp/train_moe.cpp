@@ -22,7 +22,7 @@ constexpr float kLearningRate = 0.02F;
 
 /// Every call gives a value or an error. This program stops at the first error.
 template <typename T>
-T expect(Result<T> result) {
+T expect(Result<T> &&result) {
   if (!result) {
     std::fprintf(stderr, "%s\n", result.error().message.c_str());
     std::exit(1);
