@@ -20,6 +20,8 @@ config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.build_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
 config.environment["GRADFUSE_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")
+if config.sanitizers:
+    config.available_features.add("sanitized")
 config.substitutions = [
     ("%root", str(source.parent)),
     ("%build", config.build_dir),

@@ -92,15 +92,23 @@ Result<Step> Step::create(const Device &device, const Executable &executable,
   return step;
 }
 
+Result<Saved> Step::forward() const {
+  return executable.forward(inputs, results, nullptr, memory);
+}
+
+Result<Call> Step::backward(const Saved &saved) const {
+  return executable.backward(saved, cotangents, gradients, nullptr,
+                             {.workspace = memory.workspace});
+}
+
 Result<void> Step::issue(bool check) const {
-  auto saved = executable.forward(inputs, results, nullptr, memory);
+  auto saved = forward();
   GRADFUSE_TRY(saved);
   if (check)
     GRADFUSE_TRY(saved->check());
   if (gradients.empty())
     return {};
-  auto done = executable.backward(*saved, cotangents, gradients, nullptr,
-                                  {.workspace = memory.workspace});
+  auto done = backward(*saved);
   GRADFUSE_TRY(done);
   return check ? done->check() : Result<void>();
 }
@@ -121,6 +129,11 @@ Result<NamedTensors> Step::outputs() const {
       copies.push_back({name, *copy});
     }
   return copies;
+}
+
+const Tensor *Step::findOutput(std::string_view name) const {
+  const Tensor *result = find(results, name);
+  return result ? result : find(gradients, name);
 }
 
 } // namespace gradfuse::cli

@@ -29,6 +29,12 @@ public:
   Result<void> runUnchecked() const;
   /// Host copies of the results and gradients.
   Result<NamedTensors> outputs() const;
+  /// A result or gradient where it lies on the device, or null.
+  const Tensor *findOutput(std::string_view name) const;
+
+  /// Each call by itself, without waiting.
+  Result<Saved> forward() const;
+  Result<Call> backward(const Saved &saved) const;
 
 private:
   Step(Device device, Executable executable)

@@ -1,0 +1,280 @@
+// Runs and times one plan for the benchmark scripts, which load this library
+// with ctypes (runner.py). So gradfuse and PyTorch take the very same tensors,
+// and neither is built against the other.
+//
+// Each entry answers in JSON, with {"value": ...} or {"error": "..."}.
+#include "gradfuse/Cpu.h"
+#include "gradfuse/Runtime.h"
+#include "runtime/Access.h"
+#include "runtime/Enqueue.h"
+#include "runtime/Errors.h"
+#include "runtime/Timing.h"
+#include "tools/cli/Costs.h"
+#include "tools/cli/Step.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+using namespace gradfuse;
+using Json = nlohmann::json;
+
+namespace {
+
+/// A dense tensor of the script's.
+Tensor viewOf(const Json &description, DType type, const Device &device) {
+  return {.data = reinterpret_cast<void *>(
+              description.at("address").get<uintptr_t>()),
+          .type = type,
+          .shape = description.at("shape").get<std::vector<int64_t>>(),
+          .place = description.at("on_gpu") ? device.place() : Place()};
+}
+
+Result<NamedTensors> findInputs(const Json &request, const Plan &plan,
+                                const Device &device) {
+  std::optional<Safetensors> file;
+  if (request.contains("file")) {
+    auto opened = Safetensors::open({request["file"].get<std::string>()});
+    GRADFUSE_TRY(opened);
+    file = *opened;
+  }
+  const Json views = request.value("tensors", Json::object());
+  NamedTensors inputs;
+  for (const TensorInfo &info : plan.signature()) {
+    if (views.contains(info.name)) {
+      const Json &view = views[info.name];
+      if (view.at("type") != toString(info.type))
+        return invalidArgument("'", info.name, "': expected ",
+                               toString(info.type), ", found ",
+                               view["type"].get<std::string>());
+      inputs.push_back({info.name, viewOf(view, info.type, device)});
+    } else if (file && file->contains(info.name)) {
+      auto tensor = file->get(info.name);
+      GRADFUSE_TRY(tensor);
+      inputs.push_back({info.name, *tensor});
+    }
+  }
+  return inputs;
+}
+
+Result<Device> openDevice(const Json &request) {
+#ifdef GRADFUSE_RUNNER_HAS_CPU
+  if (request.contains("threads"))
+    return openCpu({.threads = request["threads"]});
+#endif
+  return Device::cuda({.driver = request.at("driver")});
+}
+
+/// Times work by the host's clock, for a device that has no clock of its own.
+class HostTimer final : public runtime::LaunchObserver {
+public:
+  explicit HostTimer(Device device) : device(std::move(device)) {}
+
+  Result<void> before(std::string_view kernel, Stream stream) override {
+    GRADFUSE_TRY(device.synchronize(stream));
+    times.push_back({std::string(kernel)});
+    start = Clock::now();
+    return {};
+  }
+
+  Result<void> after(Stream stream) override {
+    GRADFUSE_TRY(device.synchronize(stream));
+    const std::chrono::duration<double, std::milli> taken =
+        Clock::now() - start;
+    times.back().milliseconds = taken.count();
+    return {};
+  }
+
+  std::vector<runtime::LaunchTime> times;
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Device device;
+  Clock::time_point start;
+};
+
+class Runner {
+public:
+  Result<Json> answer(std::string_view command, const Json &request) {
+    if (command == "open")
+      return open(request);
+    if (command == "load" && device)
+      return load(request);
+    if (command == "bind" && executable)
+      return bind(request);
+    if (command == "run" && step)
+      return run();
+    if (command == "save" && step)
+      return save(request);
+    if (command == "read" && step)
+      return read(request);
+    if (command == "time" && step)
+      return time(request);
+    if (command == "time_launches" && step)
+      return timeLaunches(request);
+    return invalidArgument("'", command, "' is unknown, or comes too early");
+  }
+
+private:
+  Result<Json> open(const Json &request) {
+    auto opened = openDevice(request);
+    GRADFUSE_TRY(opened);
+    device = *opened;
+    const bool isSimulated = device->name().starts_with("gradfuse");
+    hasClock = !isSimulated && device->place().kind == Place::Kind::Cuda;
+    return Json{{"name", device->name()},
+                {"target", device->target()},
+                {"simulated", isSimulated}};
+  }
+
+  Result<Json> load(const Json &request) {
+    auto plan = Plan::load(request.at("plan"));
+    GRADFUSE_TRY(plan);
+    auto loaded = device->load(*plan);
+    GRADFUSE_TRY(loaded);
+    executable = *loaded;
+    return Json();
+  }
+
+  Result<Json> bind(const Json &request) {
+    step.reset();
+    auto inputs = findInputs(request, executable->plan(), *device);
+    GRADFUSE_TRY(inputs);
+    auto created =
+        cli::Step::create(*device, *executable, *inputs, request.at("poison"));
+    GRADFUSE_TRY(created);
+    GRADFUSE_TRY(device->synchronize()); // The script may now drop its own.
+    step = *created;
+    return Json();
+  }
+
+  Result<Json> run() const {
+    GRADFUSE_TRY(step->run());
+    return Json();
+  }
+
+  Result<Json> save(const Json &request) const {
+    auto outputs = step->outputs();
+    GRADFUSE_TRY(outputs);
+    GRADFUSE_TRY(saveSafetensors(request.at("file"), *outputs));
+    return Json();
+  }
+
+  Result<Json> read(const Json &request) const {
+    const std::string name = request.at("name");
+    const Tensor *output = step->findOutput(name);
+    if (!output || request.at("type") != toString(output->type))
+      return invalidArgument("no output of that type is named '", name, "'");
+    GRADFUSE_TRY(device->copy(*output, viewOf(request, output->type, *device)));
+    GRADFUSE_TRY(device->synchronize());
+    return Json();
+  }
+
+  Result<void> issueStep() const {
+    auto saved = step->forward();
+    GRADFUSE_TRY(saved);
+    GRADFUSE_TRY(step->backward(*saved));
+    return {};
+  }
+
+  Result<std::vector<runtime::LaunchTime>>
+  timeEachLaunch(const runtime::Work &work) const {
+    if (hasClock)
+      return runtime::timeLaunches(*device, work);
+    HostTimer timer(*device);
+    GRADFUSE_TRY(work());
+    return timer.times;
+  }
+
+  Result<double> timeWhole(const runtime::Work &work) const {
+    if (hasClock)
+      return runtime::timeWork(*device, nullptr, work);
+    auto times = timeEachLaunch(work);
+    GRADFUSE_TRY(times);
+    double sum = 0;
+    for (const runtime::LaunchTime &launch : *times)
+      sum += launch.milliseconds;
+    return sum;
+  }
+
+  /// The milliseconds of "forward", of "backward" or of the whole "step".
+  Result<Json> time(const Json &request) const {
+    const std::string part = request.at("part");
+    std::optional<Saved> saved;
+    if (part == "backward") {
+      auto earlier = step->forward();
+      GRADFUSE_TRY(earlier);
+      saved = *std::move(earlier);
+    }
+    auto taken = timeWhole([&]() -> Result<void> {
+      if (part == "forward")
+        GRADFUSE_TRY(step->forward());
+      else if (saved)
+        GRADFUSE_TRY(step->backward(*saved));
+      else
+        GRADFUSE_TRY(issueStep());
+      return {};
+    });
+    GRADFUSE_TRY(taken);
+    return Json(*taken);
+  }
+
+  /// Each launch of one step, with the work that the plan says it does.
+  Result<Json> timeLaunches(const Json &request) const {
+    const plan::PlanData &data = plan::dataOf(executable->plan());
+    auto costs = cli::computeCosts(data, request.at("tokens"));
+    GRADFUSE_TRY(costs);
+    auto times = timeEachLaunch([&] { return issueStep(); });
+    GRADFUSE_TRY(times);
+
+    Json launches = Json::array();
+    auto timed = times->begin();
+    for (const cli::IssuedLaunch &issued : costs->launches) {
+      const std::string &kernel = data.kernels[issued.launch->kernel].name;
+      timed = std::ranges::find(timed, times->end(), kernel,
+                                &runtime::LaunchTime::kernel);
+      if (timed == times->end())
+        return makeError(ErrorCode::Internal, kernel, " was not launched");
+      launches.push_back({{"kernel", kernel},
+                          {"phase", issued.backward ? "backward" : "forward"},
+                          {"flops", issued.matmulFlops},
+                          {"bytes", issued.bytesRead + issued.bytesWritten},
+                          {"ms", timed->milliseconds}});
+      ++timed;
+    }
+    return launches;
+  }
+
+  std::optional<Device> device;
+  bool hasClock = false;
+  std::optional<Executable> executable;
+  std::optional<cli::Step> step;
+};
+
+} // namespace
+
+extern "C" {
+
+void *createRunner() { return new Runner; }
+
+void destroyRunner(void *runner) { delete static_cast<Runner *>(runner); }
+
+/// The answer lasts until this thread's next call.
+const char *askRunner(void *runner, const char *command, const char *request) {
+  thread_local std::string text;
+  Json reply;
+  try {
+    auto value =
+        static_cast<Runner *>(runner)->answer(command, Json::parse(request));
+    reply = value ? Json{{"value", *value}}
+                  : Json{{"error", value.error().message}};
+  } catch (const Json::exception &malformed) {
+    reply = {{"error", malformed.what()}};
+  }
+  text = reply.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return text.c_str();
+}
+
+} // extern "C"

@@ -1,0 +1,214 @@
+"""The workloads in PyTorch, written to be as fast as its own ops allow."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from runner import Runner
+from torch import Tensor
+from workloads import CrossEntropy, Head, Labels, Moe, Product, SwiGlu, Workload
+
+Tensors = dict[str, Tensor]
+Layer = Callable[..., Tensor]
+
+TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+# The relative L2 distance from `reference` past which an output is wrong. In f32 it leaves room
+# for a token whose router scores nearly tie, and which goes to another expert.
+TOLERANCE = {"f32": 1e-2, "bf16": 2e-2}
+
+
+def draw_inputs(workload: Workload, device: str, skewed: bool = False) -> Tensors:
+    torch.manual_seed(0)
+    inputs = {}
+    for name, spec in workload.inputs().items():
+        if isinstance(spec, Labels):
+            inputs[name] = torch.randint(spec.classes, (spec.length,), device=device)
+        else:
+            values = torch.empty(spec.shape, device=device).normal_(0, spec.deviation)
+            inputs[name] = values.to(TYPES[workload.type])
+    if skewed:
+        # A constant feature gives the expert of rank r a prior of 1 / r.
+        ranks = 1 + torch.randperm(len(inputs["router"]), device=device)
+        inputs["x"][:, 0] = 1
+        inputs["router"][:, 0] = -ranks.log()
+    return inputs
+
+
+def route(x: Tensor, router: Tensor, chosen: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's token and gate, sorted by expert, and where each expert's rows end."""
+    # The softmax of the best logits equals the best probabilities over their sum.
+    best, experts = (x @ router.T).float().topk(chosen)
+    experts, slots = experts.flatten().sort(stable=True)
+    everyone = torch.arange(len(router), device=x.device)
+    ends = torch.searchsorted(experts, everyone, right=True, out_int32=True)
+    gates = best.softmax(-1).flatten().index_select(0, slots)
+    return slots // chosen, gates.to(x.dtype)[:, None], ends
+
+
+def busiest_share(inputs: Tensors, chosen: int) -> float:
+    """The rows of the busiest expert, over the mean."""
+    ends = route(inputs["x"], inputs["router"], chosen)[2]
+    return float(ends.diff(prepend=ends.new_zeros(1)).max() * len(ends) / ends[-1])
+
+
+def swiglu(x: Tensor) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def grouped_mm(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    return torch._grouped_mm(rows, weights.transpose(1, 2), offs=ends)
+
+
+def moe_grouped(
+    x: Tensor,
+    router: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    *,
+    chosen: int,
+    product: Layer = grouped_mm,
+) -> Tensor:
+    tokens, gates, ends = route(x, router, chosen)
+    # The gates scale the narrow side, so that the wide one is not saved.
+    hidden = swiglu(product(x.index_select(0, tokens), gate_up, ends)) * gates
+    return torch.zeros_like(x).index_add_(0, tokens, product(hidden, down, ends))
+
+
+def moe_loop(
+    x: Tensor, router: Tensor, gate_up: list[Tensor], down: list[Tensor], *, chosen: int
+) -> Tensor:
+    tokens, gates, ends = route(x, router, chosen)
+    counts = ends.diff(prepend=ends.new_zeros(1)).tolist()
+    # One gather and a split: a gather for each expert would add up a whole gradient of x for each.
+    split = (each.split(counts) for each in (tokens, gates, x.index_select(0, tokens)))
+    out = torch.zeros_like(x)
+    for token, gate, rows, first, second in zip(*split, gate_up, down, strict=True):
+        out.index_add_(0, token, F.linear(swiglu(F.linear(rows, first)) * gate, second))
+    return out
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), labels)
+
+
+def head(x: Tensor, head: Tensor, labels: Tensor) -> Tensor:
+    return cross_entropy(F.linear(x, head), labels)
+
+
+def milliseconds(work: Callable[[], object], on_gpu: bool) -> float:
+    if not on_gpu:
+        begin = time.perf_counter()
+        work()
+        return 1e3 * (time.perf_counter() - begin)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
+
+
+class Peer:
+    """A layer on its inputs. Those named in `split` become a weight for each expert."""
+
+    def __init__(self, layer: Layer, inputs: Tensors, split: tuple[str, ...] = ()) -> None:
+        self.layer = layer
+        self.cotangent = inputs.get("grad.out")
+        self.on_gpu = any(tensor.is_cuda for tensor in inputs.values())
+        self.arguments: dict[str, Any] = {n: t for n, t in inputs.items() if n != "grad.out"}
+        self.leaves: dict[str, list[Tensor]] = {}
+        for name, tensor in self.arguments.items():
+            if tensor.is_floating_point():
+                parts = tensor.unbind() if name in split else [tensor]
+                self.leaves[name] = [part.detach().requires_grad_() for part in parts]
+                self.arguments[name] = self.leaves[name] if name in split else self.leaves[name][0]
+
+    def forward(self) -> Tensor:
+        return self.layer(**self.arguments)
+
+    def backward(self, out: Tensor) -> tuple[Tensor, ...]:
+        leaves = [leaf for group in self.leaves.values() for leaf in group]
+        return torch.autograd.grad(out, leaves, self.cotangent)
+
+    def run(self) -> None:
+        self.backward(self.forward())
+
+    def outputs(self) -> Tensors:
+        out = self.forward()
+        gradients = iter(self.backward(out))
+        outputs = {"out": out.detach()}
+        for name, group in self.leaves.items():
+            parts = [next(gradients) for _ in group]
+            is_split = isinstance(self.arguments[name], list)
+            outputs[f"grad.{name}"] = torch.stack(parts) if is_split else parts[0]
+        return outputs
+
+    def peak_bytes(self) -> int:
+        """The most that a step's CPU tensors hold at once. The allocator's waste is left out."""
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            self.run()
+        changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        changes.sort(key=lambda event: event.start_ns())
+        return max(accumulate(event.nbytes() for event in changes))
+
+    def time(self, part: str) -> float:
+        """As `Runner.time`."""
+        if part == "backward":
+            return milliseconds(partial(self.backward, self.forward()), self.on_gpu)
+        return milliseconds(self.forward if part == "forward" else self.run, self.on_gpu)
+
+
+def make_peers(workload: Workload, inputs: Tensors) -> dict[str, Peer]:
+    """By name. The one called "compiled" compiles when it first runs."""
+    compile_ = partial(torch.compile, dynamic=False)
+    if not isinstance(workload, Moe):
+        layers: dict[type, Layer] = {Head: head, SwiGlu: swiglu, CrossEntropy: cross_entropy}
+        layer = layers[type(workload)]
+        return {"eager": Peer(layer, inputs), "compiled": Peer(compile_(layer), inputs)}
+
+    # torch.compile takes grouped_mm in bf16 alone; otherwise it compiles what lies around it.
+    product = grouped_mm if workload.type == "bf16" else torch.compiler.disable(grouped_mm)
+    compiled = partial(compile_(moe_grouped), chosen=workload.chosen, product=product)
+    return {
+        "grouped_mm": Peer(partial(moe_grouped, chosen=workload.chosen), inputs),
+        "loop": Peer(partial(moe_loop, chosen=workload.chosen), inputs, ("gate_up", "down")),
+        "compiled": Peer(compiled, inputs),
+    }
+
+
+def reference(workload: Workload, inputs: Tensors) -> Tensors:
+    """The outputs with everything in f32, the router's logits included."""
+    wide = {name: t.float() if t.is_floating_point() else t for name, t in inputs.items()}
+    peers = make_peers(replace(workload, type="f32"), wide)
+    return peers["loop" if "loop" in peers else "eager"].outputs()
+
+
+def worst_error(runner: Runner, workload: Workload, expected: Tensors) -> float:
+    """The largest relative L2 error among the outputs of the runner's last step, or NaN."""
+    errors = []
+    for name, want in expected.items():
+        dtype = TYPES[workload.type] if want.dim() else torch.float32
+        found = runner.read(name, torch.empty(want.shape, dtype=dtype, device=want.device))
+        errors.append(found.float().sub_(want).norm() / want.norm())
+    return float(torch.stack(errors).max())
+
+
+def library_product(product: Product, type_: str, device: str) -> Callable[[], float]:
+    """Times one call of PyTorch's BLAS, which on a GPU is cuBLAS, on random operands."""
+
+    def operand(rows: int, columns: int, transposed: bool = False) -> Tensor:
+        if transposed:
+            return operand(columns, rows).mT
+        shape = (product.batch, rows, columns)
+        return torch.randn(shape, dtype=TYPES[type_], device=device).squeeze(0)
+
+    a = operand(product.m, product.k, product.transpose_a)
+    b = operand(product.k, product.n, product.transpose_b)
+    out = a @ b
+    return partial(milliseconds, partial(torch.matmul, a, b, out=out), a.is_cuda)

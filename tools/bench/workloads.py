@@ -1,0 +1,197 @@
+"""What the benchmarks run, at any size: each program, its inputs and its products."""
+
+import math
+import re
+import subprocess
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Normal(NamedTuple):
+    """An input of the workload's float type. It gets a gradient, unless it is a cotangent."""
+
+    shape: tuple[int, ...]
+    deviation: float = 1.0
+
+
+class Labels(NamedTuple):
+    length: int
+    classes: int
+
+
+class Product(NamedTuple):
+    """`batch` products of [m, k] by [k, n], with each operand as it lies in memory."""
+
+    phase: str
+    batch: int
+    m: int
+    n: int
+    k: int
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+
+def linear_products(batch: int, rows: int, inputs: int, outputs: int) -> list[Product]:
+    """y = x wᵀ, and the gradients of x and of w."""
+    return [
+        Product("forward", batch, rows, outputs, inputs, transpose_b=True),
+        Product("backward", batch, rows, inputs, outputs),
+        Product("backward", batch, outputs, inputs, rows, transpose_a=True),
+    ]
+
+
+@dataclass(frozen=True)
+class Workload(ABC):
+    """A program with one result, `out`, for any number of tokens."""
+
+    type: str
+    tokens: int
+
+    @abstractmethod
+    def program(self) -> str: ...
+
+    @abstractmethod
+    def inputs(self) -> dict[str, Normal | Labels]: ...
+
+    def products(self) -> list[Product]:
+        """The products that a step cannot do without. Rates count these alone."""
+        return []
+
+    def flops(self, part: str = "step") -> int:
+        return sum(each.flops for each in self.products() if part in ("step", each.phase))
+
+    def output_bytes(self) -> int:
+        """Each float input has a gradient of its size, and each cotangent a result."""
+        floats = (spec for spec in self.inputs().values() if isinstance(spec, Normal))
+        return sum(math.prod(spec.shape) for spec in floats) * (4 if self.type == "f32" else 2)
+
+    def tensor(self, *shape: int | str) -> str:
+        return f"tensor<{'x'.join(map(str, shape))}x{self.type}>"
+
+
+@dataclass(frozen=True)
+class Moe(Workload):
+    """examples/moe.mlir at other sizes. Its router is timed, but adds nothing to `flops`."""
+
+    width: int
+    hidden: int
+    experts: int
+    chosen: int
+
+    def program(self) -> str:
+        aliases = {
+            "tokens": self.tensor("?", self.width),
+            "both": self.tensor("?", 2 * self.hidden),
+            "hidden": self.tensor("?", self.hidden),
+            "router": self.tensor(self.experts, self.width),
+            "gate_up": self.tensor(self.experts, 2 * self.hidden, self.width),
+            "down": self.tensor(self.experts, self.width, self.hidden),
+            "scores": f"tensor<?x{self.experts}xf32>",
+            "gates": f"tensor<?x{self.chosen}xf32>",
+            "choices": f"tensor<?x{self.chosen}xi32>",
+            "offsets": f"tensor<{self.experts + 1}xi32>",
+        }
+        text = (ROOT / "examples/moe.mlir").read_text()
+        for name, type_ in aliases.items():
+            text = re.sub(rf"(?m)^!{name} = .*$", f"!{name} = {type_}", text)
+        text = re.sub(r"\bk\(\d+\)", f"k({self.chosen})", text)
+        return re.sub(r"\bnum_experts\(\d+\)", f"num_experts({self.experts})", text)
+
+    def inputs(self) -> dict[str, Normal | Labels]:
+        return {
+            "x": Normal((self.tokens, self.width)),
+            "router": Normal((self.experts, self.width), self.width**-0.5),
+            "gate_up": Normal((self.experts, 2 * self.hidden, self.width), self.width**-0.5),
+            "down": Normal((self.experts, self.width, self.hidden), self.hidden**-0.5),
+            "grad.out": Normal((self.tokens, self.width)),
+        }
+
+    def products(self) -> list[Product]:
+        rows = self.tokens * self.chosen // self.experts
+        return [
+            *linear_products(self.experts, rows, self.width, 2 * self.hidden),
+            *linear_products(self.experts, rows, self.hidden, self.width),
+        ]
+
+
+@dataclass(frozen=True)
+class Head(Workload):
+    """A language model's head and its cross-entropy."""
+
+    width: int
+    classes: int
+
+    def program(self) -> str:
+        return f"""
+!x = {self.tensor("?", self.width)}
+!head = {self.tensor(self.classes, self.width)}
+!logits = tensor<?x{self.classes}xf32>
+func.func @head(%x: !x {{gf.grad}}, %head: !head {{gf.grad}}, %labels: tensor<?xi64>)
+    -> (tensor<f32> {{gf.name = "out"}}) {{
+  %logits = gf.linear %x, %head : (!x, !head) -> !logits
+  %loss = gf.cross_entropy %logits, %labels : (!logits, tensor<?xi64>) -> tensor<f32>
+  return %loss : tensor<f32>
+}}"""
+
+    def inputs(self) -> dict[str, Normal | Labels]:
+        return {
+            "x": Normal((self.tokens, self.width)),
+            "head": Normal((self.classes, self.width), self.width**-0.5),
+            "labels": Labels(self.tokens, self.classes),
+        }
+
+    def products(self) -> list[Product]:
+        return linear_products(1, self.tokens, self.width, self.classes)
+
+
+@dataclass(frozen=True)
+class SwiGlu(Workload):
+    hidden: int
+
+    def program(self) -> str:
+        return f"""
+!both = {self.tensor("?", 2 * self.hidden)}
+!out = {self.tensor("?", self.hidden)}
+func.func @swiglu(%x: !both {{gf.grad}}) -> (!out {{gf.name = "out"}}) {{
+  %out = gf.silu_mul %x : (!both) -> !out
+  return %out : !out
+}}"""
+
+    def inputs(self) -> dict[str, Normal | Labels]:
+        return {
+            "x": Normal((self.tokens, 2 * self.hidden)),
+            "grad.out": Normal((self.tokens, self.hidden)),
+        }
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Workload):
+    classes: int
+
+    def program(self) -> str:
+        return f"""
+!logits = {self.tensor("?", self.classes)}
+func.func @cross_entropy(%logits: !logits {{gf.grad}}, %labels: tensor<?xi64>)
+    -> (tensor<f32> {{gf.name = "out"}}) {{
+  %loss = gf.cross_entropy %logits, %labels : (!logits, tensor<?xi64>) -> tensor<f32>
+  return %loss : tensor<f32>
+}}"""
+
+    def inputs(self) -> dict[str, Normal | Labels]:
+        return {
+            "logits": Normal((self.tokens, self.classes)),
+            "labels": Labels(self.tokens, self.classes),
+        }
+
+
+def compile_plan(build: Path, program: Path, plan: Path, *flags: str) -> None:
+    tool = build / "bin/gradfuse-compile"
+    subprocess.run([str(tool), str(program), "--grad", "-o", str(plan), *flags], check=True)
