@@ -52,6 +52,21 @@ __device__ inline W loadWord(T *address) {
   return *reinterpret_cast<const W *>(address);
 }
 
+// NVRTC splits a plain store of a vector whose words were computed one by one.
+template <class W>
+__device__ inline void storeWord(void *address, W word) {
+  if constexpr (sizeof(W) == 16)
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address),
+                 "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w)
+                 : "memory");
+  else if constexpr (sizeof(W) == 8)
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(address), "r"(word.x),
+                 "r"(word.y)
+                 : "memory");
+  else
+    *static_cast<W *>(address) = word;
+}
+
 template <class T>
 __device__ inline void unpack(Wide<T> *values, const T *stored, int count) {
 #pragma unroll
@@ -124,7 +139,7 @@ __device__ inline void storeRun(T *address, const Wide<T> (&values)[N]) {
     detail::pack(stored, values + i, Step);
     Word word;
     memcpy(&word, stored, sizeof(word));
-    *reinterpret_cast<Word *>(address + i) = word;
+    detail::storeWord(address + i, word);
   }
 }
 

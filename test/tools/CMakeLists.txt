@@ -3,6 +3,7 @@ add_executable(tools-test
   BudgetTest.cpp
   CompareTest.cpp
   CompilerTest.cpp
+  GeneratedKernelTest.cpp
   ReportTest.cpp)
 set_target_properties(tools-test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
