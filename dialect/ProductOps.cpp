@@ -186,10 +186,10 @@ static LogicalResult absorbTransposedResult(TransposeOp op,
   return success();
 }
 
-void MatmulOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+void MatmulOp::getCanonicalizationPatterns(RewritePatternSet &results,
                                            MLIRContext *) {
-  patterns.add(absorbTransposedOperand);
-  patterns.add(absorbTransposedResult);
+  results.add(absorbTransposedOperand);
+  results.add(absorbTransposedResult);
 }
 
 } // namespace mlir::gf

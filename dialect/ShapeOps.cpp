@@ -40,12 +40,12 @@ static OpFoldResult foldChain(Op op) {
 
 // constant
 
-ParseResult ConstantOp::parse(OpAsmParser &parser, OperationState &state) {
+ParseResult ConstantOp::parse(OpAsmParser &parser, OperationState &result) {
   DenseIntOrFPElementsAttr value;
-  if (parser.parseOptionalAttrDict(state.attributes) ||
-      parser.parseAttribute(value, "value", state.attributes))
+  if (parser.parseOptionalAttrDict(result.attributes) ||
+      parser.parseAttribute(value, "value", result.attributes))
     return failure();
-  state.addTypes(value.getType());
+  result.addTypes(value.getType());
   return success();
 }
 

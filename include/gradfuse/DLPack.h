@@ -42,17 +42,16 @@ DLTensor toDLPack(Tensor &tensor) {
   if (tensor.strides.empty())
     tensor.strides = denseStrides(tensor.shape);
   const detail::DLPackFields fields = detail::toDLPackFields(tensor);
-  DLTensor result{};
-  result.data = fields.data;
-  result.device.device_type =
-      static_cast<decltype(result.device.device_type)>(fields.deviceType);
-  result.device.device_id = fields.deviceId;
-  result.ndim = fields.rank;
-  result.dtype = {static_cast<uint8_t>(fields.typeCode),
-                  static_cast<uint8_t>(fields.bits), 1};
-  result.shape = &tensor.shape[0];
-  result.strides = &tensor.strides[0];
-  return result;
+  using DeviceType = decltype(DLTensor::device.device_type);
+  return {
+      .data = fields.data,
+      .device = {static_cast<DeviceType>(fields.deviceType), fields.deviceId},
+      .ndim = fields.rank,
+      .dtype = {static_cast<uint8_t>(fields.typeCode),
+                static_cast<uint8_t>(fields.bits), 1},
+      .shape = &tensor.shape[0],
+      .strides = &tensor.strides[0],
+      .byte_offset = 0};
 }
 
 } // namespace gradfuse

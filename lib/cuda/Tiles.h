@@ -6,8 +6,7 @@
 namespace gradfuse::cuda {
 
 /// The sizes of a GPU that is typical of its target. Rates are for one
-/// multiprocessor and one cycle, from NVIDIA's data sheets; they only rank
-/// tiles.
+/// multiprocessor and one cycle, and rough: they only rank tiles.
 struct Gpu {
   int multiprocessors;
   int sharedBytes; ///< The most that one block may have.

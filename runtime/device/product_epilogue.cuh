@@ -46,21 +46,22 @@ public:
     static_assert(kRows % kRowsPerPass == 0);
     const int rows = min(kRows, tile.rowEnd - tile.row - firstRow);
     const int firstColumn = tile.columnTile * kColumns;
+    const int columns = columnsOf(tile);
 #pragma unroll 1
     for (int pass = 0; pass < rows; pass += kRowsPerPass) {
       const int stagedRow = pass + thread / kThreadsPerRow;
       const int row = tile.row + firstRow + stagedRow;
       typename Body::Partials partials{};
-      if (stagedRow < rows) {
+      // With no branch in the loop, the Body's work on the row moves out of it.
+      int column = thread % kThreadsPerRow * kLanes;
+      if (stagedRow < rows && column < columns) {
 #pragma unroll 1
-        for (int sweep = 0; sweep < kColumns; sweep += kSweep) {
-          const int column = sweep + thread % kThreadsPerRow * kLanes;
-          if (!inColumns(firstColumn + column))
-            break;
+        do {
           float sums[Config::kParts][kLanes];
           loadRun(staged, stagedRow, column, sums);
           body.epilogue(tile.group, row, firstColumn + column, sums, partials);
-        }
+          column += kSweep;
+        } while (column < columns);
       }
       if constexpr (Config::kReducesRows) {
 #pragma unroll
@@ -79,19 +80,22 @@ public:
                                   unsigned thread)
       -> decltype(body.prefetch(0, 0, 0)) {
     constexpr int kPerRow = kColumns / 32;
-    const int column = tile.columnTile * kColumns + thread % kPerRow * 32;
+    const int column = thread % kPerRow * 32;
     const int rows = min(Config::kTileM, tile.rowEnd - tile.row);
 #pragma unroll 1
-    for (int row = thread / kPerRow; row < rows && inColumns(column);
+    for (int row = thread / kPerRow; row < rows && column < columnsOf(tile);
          row += kThreads / kPerRow)
-      body.prefetch(tile.group, tile.row + row, column);
+      body.prefetch(tile.group, tile.row + row,
+                    tile.columnTile * kColumns + column);
   }
   template <class... Ignored>
   __device__ static void prefetch(const Ignored &...) {}
 
 private:
-  __device__ static bool inColumns(int column) {
-    return Config::kColumns % kColumns == 0 || column < Config::kColumns;
+  __device__ static int columnsOf(const Tile &tile) {
+    if constexpr (Config::kColumns % kColumns == 0)
+      return kColumns;
+    return min(kColumns, Config::kColumns - tile.columnTile * kColumns);
   }
 
   __device__ static void loadRun(unsigned staged, int row, int column,

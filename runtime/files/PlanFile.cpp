@@ -132,9 +132,10 @@ struct Reader {
     if (!read(tokens))
       return false;
     auto parsed = SizeExpr::fromPostfix(std::move(tokens));
-    if (parsed)
-      size = *std::move(parsed);
-    return parsed.has_value();
+    if (!parsed)
+      return false;
+    size = *std::move(parsed);
+    return true;
   }
   template <typename... T>
   bool read(std::variant<T...> &variant) {

@@ -43,7 +43,8 @@ template <typename T = float>
 std::vector<T> download(const Device &device, const Tensor &tensor) {
   const Tensor host = *device.download(tensor);
   const T *values = static_cast<const T *>(host.data);
-  return {values, values + host.byteSize() / sizeof(T)};
+  const size_t count = host.byteSize() / sizeof(T);
+  return {values, values + count};
 }
 
 /// Another view of `base`'s memory.

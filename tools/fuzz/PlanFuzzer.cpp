@@ -17,12 +17,11 @@ constexpr size_t kPreambleBytes = 32;
 
 void layOut(const Plan &plan, int64_t rows) {
   NamedTensors inputs;
-  for (TensorInfo info : plan.signature()) {
-    for (size_t axis = 0; axis < info.shape.size(); ++axis)
-      if (info.shape[axis] == kDynamicSize)
-        info.shape[axis] = rows;
+  for (const TensorInfo &info : plan.signature()) {
+    std::vector<int64_t> shape(info.shape.begin(), info.shape.end());
+    std::ranges::replace(shape, kDynamicSize, rows);
     if (info.role == TensorRole::Input)
-      inputs.push_back({info.name, {.type = info.type, .shape = info.shape}});
+      inputs.push_back({info.name, {.type = info.type, .shape = shape}});
   }
   static_cast<void>(plan.signatureFor(inputs));
 

@@ -2,6 +2,7 @@
 
 #include "dialect/Ops.h"
 #include "dialect/Signature.h"
+#include "lib/SourceText.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
@@ -44,16 +45,6 @@ struct EmptyPass : PassWrapper<EmptyPass, OperationPass<>> {
 
 } // namespace
 
-/// The text without a byte-order mark, and with Unix line ends.
-static std::string normalize(StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i)
-    if (!text.substr(i).starts_with("\r\n"))
-      result += text[i];
-  return result;
-}
-
 static LogicalResult run(StringRef inputPath, StringRef outputPath,
                          DialectRegistry &registry) {
   const MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions();
@@ -70,7 +61,12 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
   }
   std::string source;
   if (!isBytecode(*input)) {
-    source = normalize(input->getBuffer());
+    auto text = gradfuse::prepareText(input->getBuffer(), inputPath);
+    if (!text) {
+      llvm::errs() << text.error().message << '\n';
+      return failure();
+    }
+    source = std::move(*text);
     input =
         llvm::MemoryBuffer::getMemBuffer(source, input->getBufferIdentifier());
   }
