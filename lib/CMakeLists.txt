@@ -11,6 +11,6 @@ if(GRADFUSE_BUILD_COMPILER)
   add_library(gradfuse::compiler ALIAS gradfuse_compiler)
   target_link_libraries(gradfuse_compiler
     PUBLIC gradfuse_runtime
-    PRIVATE gradfuse_emitter)
+    PRIVATE gradfuse_cpu_emitter gradfuse_emitter)
   gradfuse_use_mlir(gradfuse_compiler)
 endif()

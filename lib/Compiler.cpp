@@ -3,6 +3,7 @@
 #include "lib/CompileHooks.h"
 #include "lib/Program.h"
 #include "lib/codegen/EmitPlan.h"
+#include "lib/cpu/emit/EmitKernel.h"
 #include "lib/cuda/EmitKernel.h"
 #include "passes/Limits.h"
 #include "passes/Pipeline.h"
@@ -40,11 +41,8 @@ private:
 };
 
 Result<void> checkTarget(const std::string &target) {
-  if (target == "cpu")
-    return invalidArgument("there is no cpu target yet; compile for sm_80 and "
-                           "run that plan on the simulator");
-  if (!llvm::Regex("^sm_([89][0-9]|1[0-9][0-9])[af]?$").match(target))
-    return invalidArgument("target: expected sm_80 or a later GPU "
+  if (!llvm::Regex("^(cpu|sm_([89][0-9]|1[0-9][0-9])[af]?)$").match(target))
+    return invalidArgument("target: expected cpu, or sm_80 or a later GPU "
                            "architecture, such as sm_90a, found '",
                            target, "'");
   return {};
@@ -111,6 +109,11 @@ Result<void> checkOptions(const CompileOptions &options) {
   if (options.chunkBytes < 0)
     return invalidArgument("chunk bytes: expected a positive size, found ",
                            options.chunkBytes);
+  if (options.target == "cpu") {
+    if (!options.tile.empty())
+      return invalidArgument("tile: only a GPU target has a choice of tiles");
+    return {};
+  }
   std::vector<std::string> tiles = cuda::listTiles(options.target);
   if (!options.tile.empty() && !llvm::is_contained(tiles, options.tile))
     return invalidArgument("tile: expected one of ", llvm::join(tiles, ", "),
@@ -132,7 +135,9 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   gf::buildPipeline(manager, toPipelineOptions(options, hooks.pickTile));
   if (failed(manager.run(program.module())))
     return program.error();
-  auto data = gf::emitPlan(program.module(), options.target, gf::emitKernel);
+  auto data = gf::emitPlan(program.module(), options.target,
+                           options.target == "cpu" ? gf::native::emitKernel
+                                                   : gf::emitKernel);
   if (failed(data))
     return program.error();
   return plan::makePlan(std::move(*data));

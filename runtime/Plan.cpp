@@ -41,7 +41,7 @@ Result<Plan> plan::makePlan(PlanData data) {
     if (const auto valid = validate(data); !valid)
       return makeError(ErrorCode::Internal, "the plan for @", data.name,
                        " is malformed: ", valid.error().message);
-    if (data.headers.empty()) {
+    if (data.headers.empty() && data.target != "cpu") {
       auto headers = jit::usedHeaders(data.kernels);
       GRADFUSE_TRY(headers);
       data.headers = *std::move(headers);
@@ -83,6 +83,9 @@ Result<void> Plan::save(const std::string &path) const {
 
 Result<Plan> Plan::withBinaries() const {
   return guarded([&]() -> Result<Plan> {
+    if (target() == "cpu")
+      return invalidArgument("only a plan for a GPU can carry cubins; one for "
+                             "cpu never needs NVRTC");
     plan::PlanData data = impl->data;
     auto binaries = jit::compileAll(data.kernels, data.target, data.headers);
     GRADFUSE_TRY(binaries);

@@ -14,7 +14,7 @@ enum class InstructionSet : uint8_t {
   Host,     ///< The best that this processor has.
   Baseline, ///< What every processor of its architecture has.
   Avx2,     ///< x86-64-v3.
-  Avx512,   ///< x86-64-v4, without the bf16 instructions.
+  Avx512,   ///< x86-64-v4.
 };
 
 struct CpuOptions {

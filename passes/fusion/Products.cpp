@@ -1,4 +1,5 @@
 // How a product reads its operands, and the tile that it runs with.
+#include "lib/cpu/Abi.h"
 #include "passes/fusion/Fusion.h"
 #include "passes/fusion/ProductProblem.h"
 #include "passes/support/Sources.h"
@@ -196,8 +197,20 @@ cuda::ProductProblem describeProduct(const ProductOp::Properties &product,
   return problem;
 }
 
+/// The CPU has one tile, and blocks it for its caches as it runs.
+static cuda::TileChoice getCpuTile(const Group &group, cuda::MatmulMode mode) {
+  if (mode == cuda::MatmulMode::TensorCore)
+    return {.note = "the cpu target has no tensor cores; use --matmul=auto"};
+  return {.name = "strip",
+          .columns =
+              gradfuse::cpu::kStripColumns / group.product.parts.getInt(),
+          .note = "tile strip: 64 columns of f32 sums, in vector registers"};
+}
+
 cuda::TileChoice chooseTile(const Fusion &fusion, const Group &group,
                             int epilogueBytes) {
+  if (fusion.options.products.target == "cpu")
+    return getCpuTile(group, fusion.options.products.mode);
   cuda::ProductProblem problem = describeProduct(
       group.product, getElementType(group.matrices.front().base),
       [](Size size) {

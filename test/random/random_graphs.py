@@ -113,7 +113,7 @@ def check_coverage(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--bin", type=Path, default=Path("build/bin"))
-    parser.add_argument("--device", default="sim", choices=["sim", "cuda", "ref"])
+    parser.add_argument("--device", default="sim", choices=["sim", "cpu", "cuda"])
     parser.add_argument("--seed", type=int, default=0, help="of the first graph")
     parser.add_argument("--count", type=int, default=20, help="how many graphs")
     parser.add_argument("--minutes", type=float, help="run for so long instead")

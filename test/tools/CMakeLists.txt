@@ -23,6 +23,7 @@ set(random_graphs ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/random
   --bin ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME random.coverage COMMAND ${random_graphs} --coverage --count 200)
 add_test(NAME random.graphs COMMAND ${random_graphs} --count 12)
+add_test(NAME random.graphs.cpu COMMAND ${random_graphs} --device cpu --count 60)
 
 # The users of an installed copy are built here too, so that they are linted.
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
@@ -30,7 +31,7 @@ add_subdirectory(../packaging/mlir_user mlir_user EXCLUDE_FROM_ALL)
 add_subdirectory(../packaging/runtime_user runtime_user EXCLUDE_FROM_ALL)
 add_test(NAME example.train_moe COMMAND
   train_moe ${PROJECT_SOURCE_DIR}/examples/moe.mlir $<TARGET_FILE:gradfuse_sim>)
-set_tests_properties(random.graphs example.train_moe PROPERTIES ${shared_cache})
+set_tests_properties(random.graphs random.graphs.cpu example.train_moe PROPERTIES ${shared_cache})
 
 # A sanitized library would need its users to be sanitized too.
 if(NOT GRADFUSE_SANITIZE)

@@ -10,12 +10,11 @@
 // RUN: %{run} %s --device=sim --inputs=absent.safetensors %{says}=ABSENT
 // ABSENT: absent.{{.*}}No such file
 
-// RUN: %{compile} %s --target=cpu %{says}=CPU
-// RUN: %{run} %s --device=cpu %{says}=CPU
-// CPU: there is no cpu {{target|device}} yet
+// RUN: %{run} %s --device=cpu --threads=-1 %{says}=THREADS
+// THREADS: threads: expected 0 to 4096, found -1
 // RUN: %{compile} %s --target=sm_75 %{says}=OLD
 // RUN: %{run} %s --device=sim --arch=sm_75 %{says}=OLD
-// OLD: expected sm_80 or a later GPU architecture, such as sm_90a, found 'sm_75'
+// OLD: expected cpu, or sm_80 or a later GPU architecture, such as sm_90a, found 'sm_75'
 // RUN: %{compile} %s --tile=round %{says}=TILE
 // TILE: tile: expected one of {{.+}} on sm_80, found 'round'
 // RUN: %{compile} %s --wrt=table %{says}=NEEDS-GRAD

@@ -93,6 +93,8 @@ Result<Plan> autotuneOn(const Device &device, const Source &source,
     return makeError(ErrorCode::Unavailable,
                      "--autotune needs a GPU: the simulator's times say "
                      "nothing about one");
+  if (options.target == "cpu")
+    return invalidArgument("--autotune needs a GPU: the CPU has one tile");
   if (!options.tile.empty())
     return invalidArgument("--autotune and --tile both choose tiles; pass one");
   auto untuned = compile(source, options);

@@ -85,6 +85,8 @@ Result<Costs> computeCosts(const plan::PlanData &plan, int64_t tokens) {
 }
 
 Result<std::vector<jit::Resources>> findResources(const plan::PlanData &plan) {
+  if (plan.target == "cpu")
+    return std::vector<jit::Resources>(plan.kernels.size());
   auto binaries = jit::compileAll(plan.kernels, plan.target, plan.headers);
   GRADFUSE_TRY(binaries);
   std::vector<jit::Resources> resources;

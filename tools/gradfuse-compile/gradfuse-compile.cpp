@@ -24,7 +24,7 @@ cl::opt<std::string> programPath(cl::Positional, cl::Required, kTool,
                                  cl::desc("FILE.mlir"));
 cl::opt<std::string> target("target", kTool, cl::init("sm_80"),
                             cl::value_desc("arch"),
-                            cl::desc("sm_80 (default), sm_89, sm_90a, ..."));
+                            cl::desc("sm_80 (default), sm_90a, ..., or cpu"));
 cl::opt<std::string> planPath("o", kTool, cl::value_desc("PLAN"),
                               cl::desc("Write the plan"));
 cl::opt<bool>
@@ -53,6 +53,10 @@ public:
 
   Result<void> finish(const plan::PlanData &plan) {
     for (const plan::Kernel &kernel : plan.kernels) {
+      if (plan.target == "cpu") {
+        add(kernel.name + ".bc", kernel.source);
+        continue;
+      }
       auto source = jit::inlineIncludes(kernel.source, plan.headers);
       GRADFUSE_TRY(source);
       add(kernel.name + ".cu", *source);
@@ -152,7 +156,7 @@ Result<void> compileAndWrite() {
 
 int main(int argc, char **argv) {
   return runTool(argc, argv,
-                 "Derives a program's backward, fuses both into CUDA kernels, "
+                 "Derives a program's backward, fuses both into kernels, "
                  "and writes the plan that runs them.\n",
                  compileAndWrite);
 }

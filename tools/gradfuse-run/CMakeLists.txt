@@ -1,5 +1,5 @@
 add_executable(gradfuse-run gradfuse-run.cpp)
-target_link_libraries(gradfuse-run PRIVATE gradfuse_cli)
+target_link_libraries(gradfuse-run PRIVATE gradfuse_cli gradfuse::cpu)
 gradfuse_use_mlir(gradfuse-run)
 if(TARGET gradfuse_sim)
   add_dependencies(gradfuse-run gradfuse_sim)

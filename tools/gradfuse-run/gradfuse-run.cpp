@@ -1,3 +1,4 @@
+#include "gradfuse/Cpu.h"
 #include "gradfuse/Runtime.h"
 #include "lib/CompileHooks.h"
 #include "runtime/Errors.h"
@@ -27,20 +28,29 @@ enum class DeviceKind : uint8_t { Auto, Cuda, Cpu, Sim, Ref };
 
 constexpr int64_t kDefaultTokens = 67;
 
+/// LLVM's library has flags of its own, and aborts if two have one name.
+llvm::StringRef takeFromLlvm(llvm::StringRef flag) {
+  if (cl::Option *theirs = cl::getRegisteredOptions().lookup(flag))
+    theirs->removeArgument();
+  return flag;
+}
+
 const cl::cat kTool(toolFlags());
 cl::opt<std::string> programPath(cl::Positional, cl::Required, kTool,
                                  cl::desc("FILE.mlir|PLAN"));
 cl::opt<DeviceKind> deviceKind(
     "device", kTool, cl::desc("Where to run"),
     cl::values(
-        clEnumValN(DeviceKind::Auto, "auto", "cuda if there is one, else sim"),
+        clEnumValN(DeviceKind::Auto, "auto", "cuda if there is one, else cpu"),
         clEnumValN(DeviceKind::Cuda, "cuda", "The first GPU"),
-        clEnumValN(DeviceKind::Cpu, "cpu", "Not available yet"),
+        clEnumValN(DeviceKind::Cpu, "cpu", "This machine's processors"),
         clEnumValN(DeviceKind::Sim, "sim", "The kernels, on the simulator"),
         clEnumValN(DeviceKind::Ref, "ref", "The reference interpreter")));
 cl::opt<std::string>
     arch("arch", kTool, cl::value_desc("arch"),
          cl::desc("The GPU to compile for, which the simulator plays"));
+cl::opt<int> threads(takeFromLlvm("threads"), kTool, cl::value_desc("N"),
+                     cl::desc("On cpu: how many (default: one for each core)"));
 cl::list<std::string>
     inputPaths("inputs", kTool, cl::value_desc("IN.safetensors"),
                cl::desc("Arguments and cotangents, by name; may be repeated"));
@@ -62,9 +72,9 @@ cl::opt<std::string>
 
 Result<void> checkFlags(bool isPlan) {
   bool onRef = deviceKind == DeviceKind::Ref;
-  if (deviceKind == DeviceKind::Cpu)
-    return invalidArgument("there is no cpu device yet; use --device=sim for "
-                           "the kernels or --device=ref for the interpreter");
+  if (threads.getNumOccurrences() && deviceKind != DeviceKind::Cpu &&
+      deviceKind != DeviceKind::Auto)
+    return invalidArgument("--threads needs --device=cpu");
   if (isPlan && (onRef || wantsCheck))
     return invalidArgument(programPath, ": expected IR, which ",
                            onRef ? "--device=ref" : "--check",
@@ -102,21 +112,22 @@ Result<NamedTensors> readInputs(llvm::ArrayRef<std::string> names) {
 }
 
 /// Times `step` if that was asked for, and then writes the outputs, so that no
-/// refusal comes after them. `host` names what stands in for a GPU, if
-/// anything.
+/// refusal comes after them. `clock` is "gpu" or "cpu", or names what stands in
+/// for a GPU.
 Result<void> finish(const NamedTensors &outputs,
                     const std::function<Result<void>()> &step,
-                    llvm::StringRef host) {
+                    llvm::StringRef clock) {
   auto median = benchSteps ? medianMilliseconds(benchSteps, step) : 0.0;
   GRADFUSE_TRY(median);
   if (!outputPath.empty())
     GRADFUSE_TRY(saveSafetensors(outputPath, outputs));
   if (!benchSteps)
     return {};
-  if (!host.empty())
-    note(("this is the " + host + "'s time on the host, not a GPU's").str());
+  const bool standsIn = clock != "gpu" && clock != "cpu";
+  if (standsIn)
+    note(("this is the " + clock + "'s time on the host, not a GPU's").str());
   llvm::outs() << llvm::format(R"({"median_ms": %.6g, "measured_on": "%s"})",
-                               *median, host.empty() ? "gpu" : "host")
+                               *median, standsIn ? "host" : clock.str().c_str())
                << "\n";
   return {};
 }
@@ -138,23 +149,37 @@ Result<void> runOnInterpreter(const Source &source) {
   return finish(*outputs, step, "interpreter");
 }
 
-/// The simulator plays `--arch`, or else `planTarget` if that is not empty.
+/// A GPU if there is one and the plan is not for the CPU. A plan for a GPU has
+/// nowhere else to run, so it is then refused.
+Result<Device> openBestDevice(const std::string &planTarget) {
+  if (planTarget != "cpu") {
+    auto gpu = Device::cuda();
+    if (gpu)
+      note("running on cuda: " + gpu->name());
+    if (gpu || gpu.error().code != ErrorCode::Unavailable)
+      return gpu;
+    if (!planTarget.empty())
+      return makeError(ErrorCode::Unavailable, "the plan is for ", planTarget,
+                       ", but ", gpu.error().message,
+                       ". Pass --device=sim, or compile with --target=cpu");
+  }
+  auto cpu = openCpu({.threads = threads});
+  if (cpu)
+    note("running on cpu: " + cpu->name());
+  return cpu;
+}
+
+/// The simulator plays `--arch`, or else `planTarget` if that is a GPU.
 Result<Device> openDevice(const std::string &planTarget) {
   if (!arch.empty())
     GRADFUSE_TRY(checkOptions({.target = arch}));
-  const std::string &played = arch.empty() ? planTarget : arch.getValue();
   if (deviceKind == DeviceKind::Sim)
-    return openSimulator(played);
-  auto gpu = Device::cuda();
-  if (deviceKind == DeviceKind::Cuda ||
-      (!gpu && gpu.error().code != ErrorCode::Unavailable))
-    return gpu;
-  if (gpu) {
-    note("running on cuda: " + gpu->name());
-    return gpu;
-  }
-  note("running on sim, the simulator, since no GPU is usable");
-  return openSimulator(played);
+    return openSimulator(arch.empty() && planTarget != "cpu" ? planTarget
+                                                             : arch.getValue());
+  if (deviceKind == DeviceKind::Cpu)
+    return openCpu({.threads = threads});
+  return deviceKind == DeviceKind::Cuda ? Device::cuda()
+                                        : openBestDevice(planTarget);
 }
 
 Result<NamedTensors> runOnce(const Step &step) {
@@ -225,14 +250,17 @@ runOnDevice(const Device &device, const Plan &plan, const NamedTensors &inputs,
   }
   return finish(
       *outputs, [&] { return step->runUnchecked(); },
-      isSimulated(device) ? "simulator" : "");
+      isSimulated(device)        ? "simulator"
+      : device.target() == "cpu" ? "cpu"
+                                 : "gpu");
 }
 
 Result<void> runSource(const Source &source) {
   auto device = openDevice("");
   GRADFUSE_TRY(device);
-  CompileOptions options =
-      getCompileOptions(arch.empty() ? device->target() : arch.getValue());
+  CompileOptions options = getCompileOptions(
+      arch.empty() || device->target() == "cpu" ? device->target()
+                                                : arch.getValue());
   auto getInputs = [&](const Plan &plan) {
     auto given = readInputsOf(plan);
     if (!given || !wantsCheck)

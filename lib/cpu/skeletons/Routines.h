@@ -1,0 +1,42 @@
+// The inner loops of every product, which the device generates for its host.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace gradfuse::cpu {
+
+/// The rows of sums that `multiply` keeps in registers.
+constexpr int64_t kTileRows = 6;
+/// The most of K that is packed at once. Each such run is summed from zero.
+constexpr int64_t kDepth = 256;
+/// From one packed row of A to the next. The padding spreads them over the
+/// cache's sets.
+constexpr int64_t kPackedRowStride = kDepth + 16;
+/// Packing may read this many pointers, and write this many rows and columns,
+/// when asked for fewer.
+constexpr int64_t kPackingUnit = 32;
+/// `multiply` asks the cache for one line in each so many steps of K.
+constexpr int64_t kStepsPerFetch = 2;
+constexpr int kPaceBits = 16;
+
+struct Routines {
+  /// Reads `width` elements from each of `count` rows, and writes them as f32
+  /// in rows that lie `stride` apart.
+  using Pack = void (*)(const void *const *rows, int64_t count, int64_t width,
+                        float *to, int64_t stride);
+  /// Multiplies packed rows of A by a packed strip of B, into rows of a strip
+  /// of `sums`. Meanwhile its nth fetch is of `lines[n * pace >> kPaceBits]`.
+  using Multiply = void (*)(const float *a, const float *b, int64_t depth,
+                            float *sums, int64_t adds, const void *const *lines,
+                            int64_t pace);
+
+  /// A packed strip of B is in panels of this many columns, each `kDepth` deep.
+  int64_t panelColumns = 0;
+  /// By the operands' `DType`.
+  std::array<Pack, 3> copy{}, transpose{};
+  /// By the number of rows, less one.
+  std::array<Multiply, kTileRows> multiply{};
+};
+
+} // namespace gradfuse::cpu
