@@ -128,6 +128,7 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   auto parsed = Program::parse(source.contents, source.name);
   GRADFUSE_TRY(parsed);
   const Program &program = **parsed;
+  GRADFUSE_TRY(program.requireGraph());
 
   PassManager manager(program.module().getContext());
   if (hooks.afterPass)

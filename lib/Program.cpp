@@ -1,5 +1,6 @@
 #include "lib/Program.h"
 
+#include "dialect/KernelRules.h"
 #include "dialect/Ops.h"
 #include "dialect/Signature.h"
 #include "gradfuse/Tensor.h"
@@ -96,6 +97,20 @@ Result<std::unique_ptr<Program>> Program::parse(std::string_view source,
   if (isText)
     gf::nameArgumentsFromSource(program->module(), *text);
   return program;
+}
+
+Result<void> Program::requireGraph() const {
+  const WalkResult walked =
+      module().walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
+        if (!gf::isKernelLevel(op))
+          return WalkResult::advance();
+        return op->emitOpError(
+            "is made by the compiler and cannot be compiled again: give the "
+            "program that it came from, or run this on --device=ref");
+      });
+  if (walked.wasInterrupted())
+    return error();
+  return {};
 }
 
 Error Program::error() const {

@@ -24,6 +24,8 @@ public:
                                                 std::string_view name);
 
   mlir::ModuleOp module() const { return *parsed; }
+  /// Refuses kernel-level IR, whose offsets no compiler could vouch for.
+  Result<void> requireGraph() const;
   /// The diagnostics so far, each with its line of source.
   Error error() const;
 

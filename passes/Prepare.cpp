@@ -1,4 +1,5 @@
-#include "dialect/Ops.h"
+#include "dialect/KernelOps.h"
+#include "dialect/KernelRules.h"
 #include "dialect/Signature.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/Limits.h"
@@ -27,7 +28,10 @@ static LogicalResult checkOps(Block &block) {
     if (!isFuncOp && !isa_and_present<GfDialect>(op.getDialect()))
       return emitError(op.getLoc(), "expected a gf op, found '")
              << op.getName() << "'";
-    if (isa<CustomVjpOp>(op))
+    const bool endsLoop = isa<YieldOp>(op) && isa<ChunksOp>(op.getParentOp());
+    if (isKernelLevel(&op) && !endsLoop && failed(checkKernelRules(&op)))
+      return failure();
+    if (isa<CustomVjpOp, ChunksOp>(op))
       for (Region &region : op.getRegions())
         if (failed(checkOps(region.front())))
           return failure();

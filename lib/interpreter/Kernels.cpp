@@ -97,7 +97,7 @@ Scalars Reductions::getTotals() const {
 
 KernelRunner::KernelRunner(Machine &machine, KernelOp kernel)
     : machine(machine), kernel(kernel) {
-  // The verifier cannot stop a store to an input, but fusion builds none.
+  // checkKernelRules refuses a store to an input.
   for (const Value input : kernel.getInputs())
     tensors.push_back(const_cast<HostTensor *>(&machine.get(input)));
   for (const Value output : kernel.getOutputs()) {
@@ -359,6 +359,13 @@ static void runChunks(Machine &machine, ChunksOp loop) {
         return &machine.allocate(result);
       });
 
+  const auto fill = [&](std::span<Scalar> place, const HostTensor &tensor) {
+    if (place.size() != tensor.elements.size())
+      return machine.fail(
+          "gf.chunks yields a tensor of another shape than its result");
+    llvm::copy(tensor.elements, place.begin());
+  };
+
   for (int64_t begin = 0; begin < rows; begin += step) {
     const int64_t count = std::min(step, rows - begin);
     Machine inside = machine.withSymbol(
@@ -370,10 +377,10 @@ static void runChunks(Machine &machine, ChunksOp loop) {
     for (auto [number, operand] : llvm::enumerate(loop.getSliced())) {
       const HostTensor &whole = machine.get(operand);
       const auto own = getRows(whole.elements);
-      HostTensor chunk{whole.dtype, {}, {own.begin(), own.end()}};
-      for (const Size size :
-           getSizes(loop.getBody()->getArgument(carried + number)))
-        chunk.shape.push_back(inside.evaluate(size));
+      HostTensor chunk{
+          whole.dtype,
+          inside.evaluateShape(loop.getBody()->getArgument(carried + number)),
+          {own.begin(), own.end()}};
       arguments[carried + number] =
           std::make_shared<HostTensor>(std::move(chunk));
     }
@@ -385,12 +392,11 @@ static void runChunks(Machine &machine, ChunksOp loop) {
       if (number < carried)
         arguments[number] = tensor;
       else
-        llvm::copy(tensor->elements,
-                   getRows(results[number]->elements).begin());
+        fill(getRows(results[number]->elements), *tensor);
     }
   }
   for (const size_t number : llvm::seq(carried))
-    results[number]->elements = arguments[number]->elements;
+    fill(results[number]->elements, *arguments[number]);
 }
 
 bool runKernel(Machine &machine, Operation *op) {

@@ -24,15 +24,25 @@ size_t flatten(ArrayRef<int64_t> shape, ArrayRef<int64_t> index) {
   return flat;
 }
 
-int64_t Machine::evaluate(Size size) const {
-  return size.isStatic() ? size.factor : size.factor * symbols.at(size.symbol);
+int64_t Machine::evaluate(Size size) {
+  if (size.isStatic())
+    return size.factor;
+  if (!symbols.contains(size.symbol))
+    fail("no argument determines the size " + size.symbol.strref());
+  return size.factor * symbols.lookup(size.symbol);
+}
+
+std::vector<int64_t> Machine::evaluateShape(Value tensor) {
+  std::vector<int64_t> shape;
+  for (Size size : getSizes(tensor))
+    shape.push_back(evaluate(size));
+  return shape;
 }
 
 HostTensor &Machine::allocate(Value value) {
   auto tensor = std::make_shared<HostTensor>();
   tensor->dtype = getDType(getElementType(value));
-  for (Size size : getSizes(value))
-    tensor->shape.push_back(evaluate(size));
+  tensor->shape = evaluateShape(value);
   tensor->elements.resize(llvm::product_of(tensor->shape));
   tensors[value] = tensor;
   unfinished[value] = tensor.get();
@@ -94,8 +104,16 @@ void Machine::roundResults() {
 
 llvm::Expected<std::vector<SharedTensor>>
 Machine::run(Block &body, ArrayRef<SharedTensor> arguments) {
-  for (auto [argument, tensor] : llvm::zip(body.getArguments(), arguments))
+  for (auto [argument, tensor] : llvm::zip(body.getArguments(), arguments)) {
+    // Ops trust their types, and the IR may have been edited after a pass.
+    if (tensor->shape != evaluateShape(argument) ||
+        std::ssize(tensor->elements) != llvm::product_of(tensor->shape))
+      return llvm::createStringError(
+          "argument " + Twine(argument.getArgNumber()) + " of " +
+          body.getParentOp()->getName().getStringRef() +
+          " is given a tensor of another shape");
     tensors[argument] = tensor;
+  }
   DenseMap<Value, Operation *> lastUser;
   for (Operation &op : body)
     for (Value operand : op.getOperands())

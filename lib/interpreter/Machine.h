@@ -23,7 +23,8 @@ public:
   // For the code that runs an op.
 
   bool isExact() const { return exact; }
-  int64_t evaluate(Size size) const;
+  int64_t evaluate(Size size);
+  std::vector<int64_t> evaluateShape(Value tensor);
   /// A machine for a nested block, in which `symbol` has `value`.
   Machine withSymbol(StringAttr symbol, int64_t value) const {
     Machine nested(exact, symbols);
