@@ -1,6 +1,7 @@
 #include "lib/cuda/BlockPrinter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Format.h"
 
@@ -113,6 +114,16 @@ static StringRef getFormat(Operation *op) {
       .Default("");
 }
 
+/// The x of `1 + exp(x)`, or null.
+static Value matchOnePlusExp(Value value) {
+  if (auto sum = value.getDefiningOp<arith::AddFOp>())
+    for (const unsigned one : {0, 1})
+      if (auto power = sum->getOperand(1 - one).getDefiningOp<math::ExpOp>();
+          power && matchPattern(sum->getOperand(one), m_OneFloat()))
+        return power.getOperand();
+  return {};
+}
+
 void BlockPrinter::braces(const Twine &head, function_ref<void()> inside,
                           StringRef tail) {
   out << head << " {\n";
@@ -177,8 +188,11 @@ std::string BlockPrinter::printExpression(Operation *op) {
   if (auto round = dyn_cast<RoundOp>(op))
     return formatv("gf::roundTo<{0}>({1})", getTypeName(round.getPrecision()),
                    getName(round.getValue()));
-  if (isa<arith::DivFOp>(op) && matchPattern(op->getOperand(0), m_OneFloat()))
+  if (isa<arith::DivFOp>(op) && matchPattern(op->getOperand(0), m_OneFloat())) {
+    if (const Value exponent = matchOnePlusExp(op->getOperand(1)))
+      return "gf::reciprocalOfOnePlusExp(" + getName(exponent) + ")";
     return "gf::reciprocal(" + getName(op->getOperand(1)) + ")";
+  }
 
   StringRef format = getFormat(op);
   if (format.empty() && !unsupported)

@@ -33,6 +33,7 @@ private:
   std::optional<Pieces> getPieces(const Group &group, Operation *op) const;
   SmallVector<Operation *> chooseStores(Group &group);
   void addGuests(Group &group);
+  int countLoadedBytes(const Group &group) const;
   void splitReduction(Group &group, Operation *reduction, int64_t tiles);
   LogicalResult form(Group &group);
 
@@ -267,6 +268,28 @@ void EpilogueFormer::addGuests(Group &group) {
   }
 }
 
+/// What the epilogue loads for each of the kernel's positions. A smaller tensor
+/// is shared among positions, and costs next to nothing.
+int EpilogueFormer::countLoadedBytes(const Group &group) const {
+  SmallVector<Size> shape = getSizes(group.leaders.front()->getResult(0));
+  shape.back() = group.columns;
+  const Size positions = getNumElements(shape);
+  llvm::SetVector<Value> used(group.epilogueStores);
+  int64_t bytes = 0;
+  for (size_t i = 0; i < used.size() && i < kMostEpilogueOps; ++i) {
+    Operation *op = used[i].getDefiningOp();
+    const Size elements = getNumElements(used[i]);
+    if (llvm::is_contained(group.leaders, op) || !positions.divides(elements))
+      continue;
+    if (group.epilogue.count(used[i]) || !fusion.isInMemory(used[i]))
+      used.insert_range(op->getOperands());
+    else
+      bytes += std::min((elements / positions).factor, kMostPieces) *
+               getElementBytes(used[i]);
+  }
+  return static_cast<int>(bytes);
+}
+
 /// Replaces `reduction` by a partial result for each tile, and what merges
 /// them.
 void EpilogueFormer::splitReduction(Group &group, Operation *reduction,
@@ -366,7 +389,8 @@ LogicalResult EpilogueFormer::form(Group &group) {
         return ReducerAttr::get(builder.getContext(),
                                 getReducer(op).value_or(Reducer::Sum));
       }));
-  const gradfuse::cuda::TileChoice tile = chooseTile(fusion, group, bytes);
+  const gradfuse::cuda::TileChoice tile =
+      chooseTile(fusion, group, bytes + countLoadedBytes(group));
   if (tile.name.empty())
     return emitError(group.leaders.front()->getLoc()) << tile.note;
   group.product.tile = builder.getStringAttr(tile.name);

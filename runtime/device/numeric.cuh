@@ -68,6 +68,24 @@ __device__ inline float reciprocal(float value) {
   return result;
 }
 
+/// Errs in proportion to its argument, as the rounding of that argument already
+/// did, and gives 0 for a subnormal.
+__device__ inline float fastExp(float value) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;"
+      : "=f"(result)
+      : "f"(mul(value, 1.44269504F)));
+  return result;
+}
+
+/// 1 / (1 + exp(value)) in 4 instructions and not 14: the sum is never
+/// subnormal, so nothing needs scaling. A subnormal result becomes 0.
+__device__ inline float reciprocalOfOnePlusExp(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0F + fastExp(value)));
+  return result;
+}
+
 /// A full-range estimate and one Newton step: exact where the quotient is a
 /// float, without the subroutine call that IEEE division costs.
 __device__ inline float divide(float lhs, float rhs) {

@@ -47,7 +47,7 @@ struct Softmax {
     rebase(fminf(next, kLargestFloat));
 #pragma unroll
     for (const float value : values)
-      total += __expf(value - largest);
+      total += fastExp(value - largest);
   }
   __device__ void merge(Softmax other) {
     const float next = fmaxf(largest, other.largest);
@@ -60,7 +60,7 @@ private:
   // The fast exponential errs in proportion to its argument, which here is
   // large only for terms too small to count.
   __device__ void rebase(float next) {
-    total = mul(total, __expf(largest - next));
+    total = mul(total, fastExp(largest - next));
     largest = next;
   }
 };

@@ -69,6 +69,10 @@ TEST_P(BudgetTest, Qwen3) {
     auto has = [&](const char *opcode) {
       return sass.find(opcode) != std::string::npos;
     };
+    // Epilogues store whole vectors, and call no subroutine to divide.
+    EXPECT_TRUE(has(" STG.E.128"));
+    for (const char *slow : {" STG.E.U16", "__cuda_sm20_", "__cuda_sm3x_"})
+      EXPECT_FALSE(has(slow)) << slow;
     bool isMma = has(" HMMA") && has(" LDSM") && has(" LDGSTS");
     if (GetParam() != "sm_90a")
       EXPECT_TRUE(isMma);
