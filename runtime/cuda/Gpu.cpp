@@ -21,7 +21,9 @@ std::optional<Architecture> parseTarget(std::string_view target) {
   if (!target.starts_with("sm_"))
     return std::nullopt;
   Architecture parsed{.isSpecific = target.ends_with('a')};
-  const char *end = target.data() + target.size() - (parsed.isSpecific ? 1 : 0);
+  if (parsed.isSpecific || target.ends_with('f'))
+    target.remove_suffix(1);
+  const char *end = target.data() + target.size();
   const auto [stop, error] =
       std::from_chars(target.data() + 3, end, parsed.capability);
   if (error != std::errc() || stop != end)
