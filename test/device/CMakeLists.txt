@@ -1,4 +1,4 @@
-add_executable(gradfuse_device_tests
+gradfuse_add_gtest(gradfuse_device_tests
   EfficiencyTest.cpp
   Harness.cpp
   LargeTest.cpp
@@ -6,10 +6,12 @@ add_executable(gradfuse_device_tests
   ProductTest.cpp
   SortTest.cpp
   TileChoiceTest.cpp)
-target_link_libraries(gradfuse_device_tests PRIVATE
-  gradfuse_skeletons gradfuse_sim GTest::gtest_main)
+target_link_libraries(gradfuse_device_tests PRIVATE gradfuse_skeletons gradfuse_sim)
+# It computes the products that the kernels are compared with.
+set_source_files_properties(ProductCase.cpp PROPERTIES
+  COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(gradfuse_device_tests PRIVATE
   GRADFUSE_BODIES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/bodies"
   GRADFUSE_NVDISASM="${GRADFUSE_NVDISASM}")
-gtest_discover_tests(gradfuse_device_tests TEST_PREFIX device/
+gtest_discover_tests(gradfuse_device_tests TEST_PREFIX device/ DISCOVERY_MODE PRE_TEST
   PROPERTIES ENVIRONMENT GRADFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test/cache)

@@ -2,10 +2,8 @@ add_library(gradfuse_sample_plans STATIC SamplePlans.cpp)
 target_link_libraries(gradfuse_sample_plans PUBLIC gradfuse::runtime)
 
 function(gradfuse_runtime_test name)
-  add_executable(${name} ${ARGN})
-  set_target_properties(${name} PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(${name} PRIVATE gradfuse_sample_plans GTest::gtest_main)
+  gradfuse_add_gtest(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE gradfuse_sample_plans)
   target_compile_definitions(${name} PRIVATE
     GRADFUSE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
   gtest_discover_tests(${name} TEST_PREFIX runtime. DISCOVERY_MODE PRE_TEST

@@ -2,7 +2,7 @@ if(NOT GRADFUSE_BUILD_SIMULATOR)
   return()
 endif()
 
-add_executable(gradfuse-sim-tests
+gradfuse_add_gtest(gradfuse-sim-tests
   CounterTest.cpp
   DriverTest.cpp
   FaultTest.cpp
@@ -11,12 +11,9 @@ add_executable(gradfuse-sim-tests
   ScalarTest.cpp
   WarpTest.cpp
   WitnessTest.cpp)
-set_target_properties(gradfuse-sim-tests PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set_source_files_properties(Fixture.cpp PROPERTIES
   COMPILE_DEFINITIONS GRADFUSE_SIM_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 # The runtime is here only to find NVRTC.
-target_link_libraries(gradfuse-sim-tests PRIVATE
-  gradfuse_sim gradfuse_runtime GTest::gtest_main)
+target_link_libraries(gradfuse-sim-tests PRIVATE gradfuse_sim gradfuse_runtime)
 gtest_discover_tests(gradfuse-sim-tests TEST_PREFIX sim. NO_PRETTY_VALUES
   DISCOVERY_MODE PRE_TEST)
