@@ -19,6 +19,7 @@ add_library(gradfuse_passes STATIC
   SinkGathers.cpp
   fusion/BuildKernels.cpp
   fusion/BuildRows.cpp
+  fusion/CutColumns.cpp
   fusion/Elements.cpp
   fusion/Epilogues.cpp
   fusion/IndexSpace.cpp

@@ -51,6 +51,9 @@ static LogicalResult fuseBlock(Block &block, const FusionOptions &options,
     if (failed(fuseBlock(*loop.getBody(), options, {})))
       return failure();
   Fusion fusion{block, options, cleanGathers};
+  // A GPU would pay for the slices in launches and in partial waves.
+  if (options.acrossOps && options.products.target == "cpu")
+    cutColumns(fusion);
   legalize(fusion);
   if (failed(formEpilogues(fusion)))
     return failure();

@@ -1,5 +1,6 @@
 // Fusion, one block at a time. Its steps, each in a file of its own:
 //
+//   CutColumns   on the CPU, slices the products that are gathered and summed
 //   Legalize     rewrites reductions and sums into forms that a skeleton has
 //   Epilogues    gives each product what can be computed from its tile
 //   Materialize  picks the other values that are worth keeping in memory
@@ -94,6 +95,9 @@ struct Fusion {
   DenseSet<Value> kept{};
   /// Why, where the reason is a judgement of cost.
   DenseMap<Value, std::string> reasons{};
+  /// The kept values whose kernel must not wait for company, since it frees a
+  /// large buffer.
+  DenseSet<Value> urgent{};
   /// The values that exist only inside an epilogue.
   DenseSet<Value> tileOnly{};
   /// The values that a kernel other than their writer reads.
@@ -108,6 +112,7 @@ struct Fusion {
   bool mayMix(Operation *lhs, Operation *rhs) const;
 };
 
+void cutColumns(Fusion &fusion);
 void legalize(Fusion &fusion);
 LogicalResult formEpilogues(Fusion &fusion);
 void chooseMaterialized(Fusion &fusion);

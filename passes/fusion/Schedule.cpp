@@ -229,6 +229,8 @@ void Scheduler::place(Operation *op) {
     Inputs inputs = getInputs(op);
     group = &findRowKernel(op, inputs, placeWriters(inputs));
     markEscaping(inputs, group);
+    if (fusion.urgent.contains(result))
+      hasReaders.insert(group);
     group->leaders.push_back(op);
     group->memberInputs[op] = std::move(inputs);
   }

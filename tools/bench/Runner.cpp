@@ -145,6 +145,7 @@ private:
     auto created =
         cli::Step::create(*device, *executable, *inputs, request.at("poison"));
     GRADFUSE_TRY(created);
+    GRADFUSE_TRY(executable->prepare(*inputs));
     GRADFUSE_TRY(device->synchronize()); // The script may now drop its own.
     step = *created;
     return Json();

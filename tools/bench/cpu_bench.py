@@ -53,7 +53,7 @@ ROWS = {
 class Figures:
     flops: int
     peak_bytes: int
-    # The peak without the results and the gradients.
+    # The peak of all that is not an input, a result or a gradient.
     working_bytes: int
     samples: list[float] = field(default_factory=list)
 
@@ -75,9 +75,9 @@ class Contest:
         self.timers: dict[str, Callable[[], float]] = {}
         self.figures: dict[str, Figures] = {}
 
-    def add(self, name: str, run: Callable[[], None], workload: Workload, peak: int) -> None:
+    def add(self, name: str, run: Callable[[], None], flops: int, memory: tuple[int, int]) -> None:
         self.timers[name] = partial(peers.milliseconds, run, on_gpu=False)
-        self.figures[name] = Figures(workload.flops(), peak, peak - workload.output_bytes())
+        self.figures[name] = Figures(flops, *memory)
 
     def add_ours(self, name: str, workload: Workload, inputs: peers.Tensors) -> Runner:
         program, plan = self.folder / "program.mlir", self.folder / f"{name}.plan"
@@ -89,14 +89,14 @@ class Contest:
         runner.load(plan)
         # The first step is the one that touches the outputs, the pool and the threads' buffers.
         growth = heap.peak_growth(partial(runner.bind, inputs), runner.run)
-        copies = sum(tensor.nbytes for tensor in inputs.values())
-        self.add(name, runner.run, workload, growth - copies)
+        peak = growth - sum(tensor.nbytes for tensor in inputs.values())
+        self.add(name, runner.run, workload.flops(), (peak, peak - workload.output_bytes()))
         return runner
 
     def add_peer(self, name: str, workload: Workload, peer: peers.Peer) -> None:
         if name == "compiled":
             peer.run()
-        self.add(name, peer.run, workload, peer.peak_bytes())
+        self.add(name, peer.run, workload.flops(), peer.memory())
 
     def take_turns(self, ceiling: Callable[[], float]) -> None:
         self.timers["ceiling"] = lambda: min(ceiling(), ceiling())

@@ -114,6 +114,10 @@ def milliseconds(work: Callable[[], object], on_gpu: bool) -> float:
     return start.elapsed_time(end)
 
 
+def flatten(events: list[Any]) -> list[Any]:
+    return [each for event in events for each in (event, *flatten(event.children))]
+
+
 class Peer:
     """A layer on its inputs. Those named in `split` become a weight for each expert."""
 
@@ -149,13 +153,23 @@ class Peer:
             outputs[f"grad.{name}"] = torch.stack(parts) if is_split else parts[0]
         return outputs
 
-    def peak_bytes(self) -> int:
-        """The most that a step's CPU tensors hold at once. The allocator's waste is left out."""
+    def memory(self) -> tuple[int, int]:
+        """The most that a step's CPU tensors hold at once: all of them, and the temporary ones.
+
+        The allocator's waste is left out, and so are the buffers of the BLAS library.
+        """
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            self.run()
-        changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-        changes.sort(key=lambda event: event.start_ns())
-        return max(accumulate(event.nbytes() for event in changes))
+            out = self.forward()
+            outputs = out, self.backward(out)
+        events = flatten(profile.kineto_results.experimental_event_tree())
+        changes = [event for event in events if event.name == "[memory]"]
+        changes.sort(key=lambda event: event.start_time_ns)
+        sizes = [event.extra_fields.alloc_size for event in changes]
+        last_change = {event.extra_fields.ptr: place for place, event in enumerate(changes)}
+        kept = {place for place in last_change.values() if sizes[place] > 0}
+        temporary = (size for place, size in enumerate(sizes) if place not in kept)
+        del outputs
+        return max(accumulate(sizes)), max(accumulate(temporary, initial=0))
 
     def time(self, part: str) -> float:
         """As `Runner.time`."""

@@ -26,7 +26,8 @@ public:
         workers(cpu::createThreadPool(threads)),
         about{concatText(this->processor.name.empty() ? this->processor.triple
                                                       : this->processor.name,
-                         ", ", workers->size(),
+                         this->processor.multipliesBf16 ? " with bf16, " : ", ",
+                         workers->size(),
                          workers->size() == 1 ? " thread" : " threads"),
               "cpu", Place()} {}
 

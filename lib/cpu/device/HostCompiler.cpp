@@ -31,6 +31,8 @@ llvm::orc::JITTargetMachineBuilder
 getMachineBuilder(const Processor &processor) {
   llvm::orc::JITTargetMachineBuilder builder{llvm::Triple(processor.triple)};
   builder.setCPU(processor.name);
+  if (processor.multipliesBf16)
+    builder.addFeatures({"+avx512bf16"});
   builder.setRelocationModel(llvm::Reloc::PIC_)
       .setCodeModel(llvm::CodeModel::Small);
   return builder;
@@ -73,9 +75,9 @@ llvm::Expected<std::string> compileToObject(std::string_view bitcode,
 Result<std::string> getObject(std::string_view bitcode,
                               const Processor &processor,
                               const jit::Cache &cache) {
-  const std::string key =
-      concatText("LLVM " LLVM_VERSION_STRING "\n", processor.triple, "\n",
-                 processor.name, "\n", kPasses, "\n", bitcode);
+  const std::string key = concatText(
+      "LLVM " LLVM_VERSION_STRING "\n", processor.triple, "\n", processor.name,
+      processor.multipliesBf16 ? "+bf16\n" : "\n", kPasses, "\n", bitcode);
   if (std::optional<std::string> object = cache.get(key))
     return *std::move(object);
   llvm::Expected<std::string> object = compileToObject(bitcode, processor);
@@ -103,20 +105,36 @@ Result<Processor> describeHost(InstructionSet instructions) {
       hasAll({"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"});
   const bool hasAvx512 = hasAvx2 && hasAll({"avx512f", "avx512bw", "avx512cd",
                                             "avx512dq", "avx512vl"});
-  if (instructions == InstructionSet::Host)
-    instructions = hasAvx512 ? InstructionSet::Avx512
-                   : hasAvx2 ? InstructionSet::Avx2
-                             : InstructionSet::Baseline;
-  if (instructions == InstructionSet::Avx512 && hasAvx512)
-    return Processor{triple.str(), "x86-64-v4", 16, 32};
-  if (instructions == InstructionSet::Avx2 && hasAvx2)
-    return Processor{triple.str(), "x86-64-v3", 8, 16};
-  if (instructions == InstructionSet::Baseline)
-    return Processor{triple.str(), triple.isX86() ? "x86-64" : "", 4,
-                     triple.isX86() ? 16 : 32};
-  return makeError(ErrorCode::Unavailable, "this processor does not have ",
-                   instructions == InstructionSet::Avx2 ? "AVX2" : "AVX-512",
-                   "; use InstructionSet::Host");
+  struct Choice {
+    InstructionSet instructions;
+    const char *title;
+    bool isPresent;
+    Processor processor;
+  };
+  const std::string &name = triple.str();
+  const Choice bestFirst[] = {
+      {InstructionSet::Avx512Bf16,
+       "AVX512_BF16",
+       hasAvx512 && hasAll({"avx512bf16"}),
+       {name, "x86-64-v4", 16, 32, true}},
+      {InstructionSet::Avx512,
+       "AVX-512",
+       hasAvx512,
+       {name, "x86-64-v4", 16, 32}},
+      {InstructionSet::Avx2, "AVX2", hasAvx2, {name, "x86-64-v3", 8, 16}},
+      {InstructionSet::Baseline,
+       "",
+       true,
+       {name, triple.isX86() ? "x86-64" : "", 4, triple.isX86() ? 16 : 32}}};
+  for (const Choice &choice : bestFirst) {
+    const bool isNamed = instructions == choice.instructions;
+    if (choice.isPresent && (isNamed || instructions == InstructionSet::Host))
+      return choice.processor;
+    if (isNamed)
+      return makeError(ErrorCode::Unavailable, "this processor does not have ",
+                       choice.title, "; use InstructionSet::Host");
+  }
+  return invalidArgument("instructions: not an InstructionSet");
 }
 
 Result<NativeCode> NativeCode::load(std::span<const std::string_view> bitcodes,

@@ -20,6 +20,7 @@ struct Processor {
   std::string triple, name;
   /// Of its vector registers: how many f32 each holds, and how many there are.
   int lanes = 4, registers = 16;
+  bool multipliesBf16 = false;
 };
 
 /// Refuses `instructions` that this host lacks.

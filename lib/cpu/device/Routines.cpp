@@ -5,7 +5,9 @@
 #include "runtime/Errors.h"
 
 #include "llvm/ADT/Sequence.h"
+#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/IR/IntrinsicsX86.h"
 #include "llvm/IR/Module.h"
 
 namespace gradfuse::cpu {
@@ -15,8 +17,29 @@ using llvm::Value;
 using Values = llvm::SmallVector<Value *, 32>;
 
 constexpr std::array kOperandTypes = {DType::F32, DType::BF16, DType::F16};
-/// The third operand of `llvm.prefetch`.
-enum class CacheLevel : uint8_t { Second = 2, First = 3 };
+/// The locality that has `llvm.prefetch` fill the second level of cache.
+constexpr int kSecondLevel = 2;
+
+/// The patch of a matrix that goes into one packed word.
+struct Packing {
+  DType type;
+  int64_t rows = 1, columns = 1;
+
+  bool isPair() const { return rows * columns == 2; }
+  std::string name(const char *verb) const {
+    return concatText(verb, "_", toString(type), "_", rows, "x", columns);
+  }
+};
+
+Packing getPacking(const Processor &processor, DType type, bool kContiguous) {
+  if (type != DType::BF16 || !processor.multipliesBf16)
+    return {type};
+  return kContiguous ? Packing{type, 1, 2} : Packing{type, 2, 1};
+}
+
+std::string nameMultiply(int64_t rows, bool takesPairs) {
+  return concatText(takesPairs ? "multiply_pairs_" : "multiply_", rows);
+}
 
 /// The sums take three quarters of the registers.
 int64_t getVectorsInPanel(const Processor &processor) {
@@ -26,7 +49,8 @@ int64_t getVectorsInPanel(const Processor &processor) {
 class Generator {
 public:
   explicit Generator(const Processor &processor)
-      : lanes(processor.lanes), vectors(getVectorsInPanel(processor)),
+      : processor(processor), lanes(processor.lanes),
+        vectors(getVectorsInPanel(processor)),
         floats(llvm::FixedVectorType::get(ir.getFloatTy(), lanes)) {}
 
   std::string generate();
@@ -46,29 +70,36 @@ private:
     return ir.CreateLoad(ir.getPtrTy(),
                          ir.CreateGEP(ir.getPtrTy(), list, place));
   }
-  void prefetch(Value *address, CacheLevel level) {
-    ir.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir.getPtrTy()},
-                       {address, ir.getInt32(0),
-                        ir.getInt32(static_cast<int>(level)), ir.getInt32(1)});
+  void prefetch(Value *address) {
+    ir.CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {ir.getPtrTy()},
+        {address, ir.getInt32(0), ir.getInt32(kSecondLevel), ir.getInt32(1)});
   }
   /// Calls `body` for each `count` columns, with a mask for the last few.
   void forColumns(Value *width, int64_t count,
                   llvm::function_ref<void(Value *first, Value *mask)> body);
-  Value *loadBits(DType type, Value *row, Value *first, int64_t count,
-                  Value *mask);
-  Value *toFloats(Value *bits, DType type) {
-    return type == DType::F32 ? ir.CreateBitCast(bits, floats)
-                              : emitWiden(ir, bits, type);
+  Value *divide(Value *value, int64_t by) {
+    return ir.CreateExactUDiv(value, number(by));
   }
+  /// `count` columns of the rows that one word spans, interleaved.
+  Value *loadBits(Packing packing, Value *rows, Value *row, Value *first,
+                  int64_t count, Value *mask);
+  Value *toWords(Value *bits, Packing packing) {
+    return packing.type == DType::F32 || packing.isPair()
+               ? ir.CreateBitCast(bits, floats)
+               : emitWiden(ir, bits, packing.type);
+  }
+  Value *multiplyAdd(Value *left, Value *right, Value *sum, bool takesPairs);
   Values transpose(Values rows);
 
-  void defineCopy(DType type);
-  void defineTranspose(DType type);
-  void defineMultiply(int64_t rows);
+  void defineCopy(Packing packing);
+  void defineTranspose(Packing packing);
+  void defineMultiply(int64_t rows, bool takesPairs);
 
   llvm::LLVMContext context;
   llvm::Module module{"routines", context};
   IrBuilder ir{context};
+  const Processor &processor;
   const int64_t lanes, vectors;
   llvm::Type *floats;
 };
@@ -105,25 +136,34 @@ void Generator::forColumns(Value *width, int64_t count,
   });
 }
 
-Value *Generator::loadBits(DType type, Value *row, Value *first, int64_t count,
-                           Value *mask) {
-  llvm::Type *element = ir.getIntNTy(8 * byteWidth(type));
+Value *Generator::loadBits(Packing packing, Value *rows, Value *row,
+                           Value *first, int64_t count, Value *mask) {
+  llvm::Type *element = ir.getIntNTy(8 * byteWidth(packing.type));
   llvm::Type *vector = llvm::FixedVectorType::get(element, count);
-  Value *address = ir.CreateGEP(element, row, first);
-  const llvm::Align align(byteWidth(type));
-  if (!mask)
-    return ir.CreateAlignedLoad(vector, address, align);
-  return ir.CreateMaskedLoad(vector, address, align, mask,
-                             llvm::Constant::getNullValue(vector));
+  const llvm::Align align(byteWidth(packing.type));
+  const auto load = [&](Value *place) -> Value * {
+    Value *address = ir.CreateGEP(element, loadPointer(rows, place), first);
+    if (!mask)
+      return ir.CreateAlignedLoad(vector, address, align);
+    return ir.CreateMaskedLoad(vector, address, align, mask,
+                               llvm::Constant::getNullValue(vector));
+  };
+  Value *bits = load(row);
+  if (packing.rows == 1)
+    return bits;
+  return ir.CreateShuffleVector(bits, load(ir.CreateAdd(row, number(1))),
+                                llvm::createInterleaveMask(count, 2));
 }
 
-void Generator::defineCopy(DType type) {
-  const Values given = define(concatText("copy_", toString(type)), "piipi");
-  emitLoop(ir, number(0), given[1], 1, [&](Value *row) {
-    Value *from = loadPointer(given[0], row);
-    forColumns(given[2], lanes, [&](Value *first, Value *mask) {
-      ir.CreateStore(toFloats(loadBits(type, from, first, lanes, mask), type),
-                     at(given[3], row, given[4], first));
+void Generator::defineCopy(Packing packing) {
+  const Values given = define(packing.name("copy"), "piipi");
+  const int64_t count = lanes * packing.columns;
+  emitLoop(ir, number(0), given[1], packing.rows, [&](Value *row) {
+    forColumns(given[2], count, [&](Value *first, Value *mask) {
+      Value *bits = loadBits(packing, given[0], row, first, count, mask);
+      ir.CreateStore(toWords(bits, packing),
+                     at(given[3], divide(row, packing.rows), given[4],
+                        divide(first, packing.columns)));
     });
   });
   ir.CreateRetVoid();
@@ -149,31 +189,33 @@ Values Generator::transpose(Values rows) {
   return rows;
 }
 
-void Generator::defineTranspose(DType type) {
-  const Values given =
-      define(concatText("transpose_", toString(type)), "piipi");
-  // Two 16-bit elements move as one, and are parted afterwards.
-  const int64_t inLane = 4 / byteWidth(type);
-  llvm::Type *words = floats->getWithNewType(ir.getInt32Ty());
-  const auto getPart = [&](Value *word, int64_t part) {
-    if (inLane == 1)
-      return word;
+void Generator::defineTranspose(Packing packing) {
+  const Values given = define(packing.name("transpose"), "piipi");
+  // Two 16-bit elements move as one, and are parted afterwards if need be.
+  const int64_t columnsInLane = 4 / byteWidth(packing.type) / packing.rows;
+  const int64_t count = lanes * columnsInLane;
+  const int64_t wordsInLane = columnsInLane / packing.columns;
+  llvm::Type *integers = floats->getWithNewType(ir.getInt32Ty());
+  const auto getPart = [&](Value *lane, int64_t part) {
+    if (wordsInLane == 1)
+      return lane;
     const bool isHigh = (part == 1) == llvm::sys::IsLittleEndianHost;
-    return ir.CreateTrunc(ir.CreateLShr(word, isHigh ? 16 : 0),
+    return ir.CreateTrunc(ir.CreateLShr(lane, isHigh ? 16 : 0),
                           floats->getWithNewType(ir.getInt16Ty()));
   };
-  emitLoop(ir, number(0), given[1], lanes, [&](Value *row) {
-    forColumns(given[2], lanes * inLane, [&](Value *first, Value *mask) {
+  emitLoop(ir, number(0), given[1], lanes * packing.rows, [&](Value *top) {
+    forColumns(given[2], count, [&](Value *first, Value *mask) {
       Values square;
       for (const int64_t i : llvm::seq(lanes)) {
-        Value *from = loadPointer(given[0], ir.CreateAdd(row, number(i)));
+        Value *row = ir.CreateAdd(top, number(i * packing.rows));
         square.push_back(ir.CreateBitCast(
-            loadBits(type, from, first, lanes * inLane, mask), words));
+            loadBits(packing, given[0], row, first, count, mask), integers));
       }
-      Value *to = at(given[3], first, given[4], row);
+      Value *to = at(given[3], divide(first, packing.columns), given[4],
+                     divide(top, packing.rows));
       for (Value *column : transpose(square)) {
-        for (const int64_t part : llvm::seq(inLane)) {
-          ir.CreateStore(toFloats(getPart(column, part), type), to);
+        for (const int64_t part : llvm::seq(wordsInLane)) {
+          ir.CreateStore(toWords(getPart(column, part), packing), to);
           to = ir.CreateGEP(ir.getFloatTy(), to, given[4]);
         }
       }
@@ -182,8 +224,19 @@ void Generator::defineTranspose(DType type) {
   ir.CreateRetVoid();
 }
 
-void Generator::defineMultiply(int64_t rows) {
-  const Values given = define(concatText("multiply_", rows), "ppipipi");
+Value *Generator::multiplyAdd(Value *left, Value *right, Value *sum,
+                              bool takesPairs) {
+  if (!takesPairs)
+    return ir.CreateIntrinsic(llvm::Intrinsic::fmuladd, {floats},
+                              {left, right, sum});
+  llvm::Type *pairs = llvm::FixedVectorType::get(ir.getBFloatTy(), 2 * lanes);
+  return ir.CreateIntrinsic(
+      llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512,
+      {sum, ir.CreateBitCast(left, pairs), ir.CreateBitCast(right, pairs)});
+}
+
+void Generator::defineMultiply(int64_t rows, bool takesPairs) {
+  const Values given = define(nameMultiply(rows, takesPairs), "ppipipi");
   Value *a = given[0], *depth = given[2], *lines = given[5], *pace = given[6];
   const int64_t panelColumns = vectors * lanes;
   Values sums;
@@ -210,10 +263,9 @@ void Generator::defineMultiply(int64_t rows) {
                               at(columnOfA, row * kPackedRowStride + ahead)));
             for (const int64_t vector : llvm::seq(vectors)) {
               Value *sum = sums[row * vectors + vector];
-              ir.CreateStore(ir.CreateIntrinsic(llvm::Intrinsic::fmuladd,
-                                                {floats},
-                                                {left, right[vector],
-                                                 ir.CreateLoad(floats, sum)}),
+              ir.CreateStore(multiplyAdd(left, right[vector],
+                                         ir.CreateLoad(floats, sum),
+                                         takesPairs),
                              sum);
             }
           }
@@ -223,8 +275,7 @@ void Generator::defineMultiply(int64_t rows) {
         Value *whole = ir.CreateAnd(depth, -kStepsPerFetch);
         emitLoop(ir, number(0), whole, kStepsPerFetch, [&](Value *k) {
           Value *done = ir.CreateLoad(ir.getInt64Ty(), progress);
-          prefetch(loadPointer(lines, ir.CreateLShr(done, kPaceBits)),
-                   CacheLevel::Second);
+          prefetch(loadPointer(lines, ir.CreateLShr(done, kPaceBits)));
           ir.CreateStore(ir.CreateAdd(done, stride), progress);
           for (const int64_t ahead : llvm::seq(kStepsPerFetch))
             step(k, ahead);
@@ -254,11 +305,19 @@ void Generator::defineMultiply(int64_t rows) {
 
 std::string Generator::generate() {
   for (const DType type : kOperandTypes) {
-    defineCopy(type);
-    defineTranspose(type);
+    for (const bool kContiguous : {false, true}) {
+      const Packing packing = getPacking(processor, type, kContiguous);
+      if (!module.getFunction(packing.name("copy"))) {
+        defineCopy(packing);
+        defineTranspose(packing);
+      }
+    }
   }
-  for (int64_t rows = 1; rows <= kTileRows; ++rows)
-    defineMultiply(rows);
+  for (int64_t rows = 1; rows <= kTileRows; ++rows) {
+    defineMultiply(rows, false);
+    if (processor.multipliesBf16)
+      defineMultiply(rows, true);
+  }
   std::string bitcode;
   llvm::raw_string_ostream out(bitcode);
   llvm::WriteBitcodeToFile(module, out);
@@ -273,17 +332,21 @@ std::string generateRoutines(const Processor &processor) {
 
 Result<Routines> findRoutines(const NativeCode &code, size_t module,
                               const Processor &processor) {
-  Routines routines{getVectorsInPanel(processor) * processor.lanes};
+  Routines routines;
   for (const DType type : kOperandTypes) {
-    const auto number = static_cast<size_t>(type);
-    GRADFUSE_TRY(code.find(module, concatText("copy_", toString(type)),
-                           routines.copy[number]));
-    GRADFUSE_TRY(code.find(module, concatText("transpose_", toString(type)),
-                           routines.transpose[number]));
+    Method &method = routines[static_cast<size_t>(type)];
+    const Packing along = getPacking(processor, type, true);
+    const Packing across = getPacking(processor, type, false);
+    method.elementsInWord = along.columns;
+    method.panelColumns = getVectorsInPanel(processor) * processor.lanes;
+    GRADFUSE_TRY(code.find(module, across.name("transpose"), method.packA[0]));
+    GRADFUSE_TRY(code.find(module, along.name("copy"), method.packA[1]));
+    GRADFUSE_TRY(code.find(module, across.name("copy"), method.packB[0]));
+    GRADFUSE_TRY(code.find(module, along.name("transpose"), method.packB[1]));
+    for (int64_t rows = 1; rows <= kTileRows; ++rows)
+      GRADFUSE_TRY(code.find(module, nameMultiply(rows, along.isPair()),
+                             method.multiply[rows - 1]));
   }
-  for (int64_t rows = 1; rows <= kTileRows; ++rows)
-    GRADFUSE_TRY(code.find(module, concatText("multiply_", rows),
-                           routines.multiply[rows - 1]));
   return routines;
 }
 

@@ -125,17 +125,27 @@ llvm::Value *BlockEmitter::emitLoad(LoadOp op) {
   }
 
   const int64_t width = kLanes * offset.step;
-  if (footprint)
-    listRun(address, width * getElementBytes(tensor));
-  if (!mask && guard.isUniform())
-    return finish(loadWholeRun(ir, element, address, offset.step, align));
-  llvm::Value *live = getRunMask(offset.step);
-  if (!guard.isUniform())
-    live = ir.CreateAnd(live, spread(ir, toVector(guard), offset.step));
-  llvm::Value *run =
-      ir.CreateMaskedLoad(getType(width), address, align, live,
-                          llvm::Constant::getNullValue(getType(width)));
-  return finish(takeEvery(ir, run, offset.step));
+  const auto load = [&](llvm::Value *live) {
+    if (footprint)
+      listRun(address, width * getElementBytes(tensor));
+    if (!live)
+      return loadWholeRun(ir, element, address, offset.step, align);
+    llvm::Value *run = ir.CreateMaskedLoad(
+        getType(width), address, align, spread(ir, live, offset.step),
+        llvm::Constant::getNullValue(getType(width)));
+    return takeEvery(ir, run, offset.step);
+  };
+  if (guard.isUniform())
+    return finish(load(mask));
+
+  // Most vectors of a concatenation lie outside any one piece, and a load with
+  // no live lane would still take its time.
+  llvm::Value *live = ir.CreateAnd(getRunMask(1), toVector(guard));
+  llvm::Value *loaded = cpu::createLocal(ir, getType(kLanes));
+  ir.CreateStore(llvm::Constant::getNullValue(getType(kLanes)), loaded);
+  cpu::emitIf(ir, ir.CreateOrReduce(live),
+              [&] { ir.CreateStore(load(live), loaded); });
+  return finish(ir.CreateLoad(getType(kLanes), loaded));
 }
 
 void BlockEmitter::emitStore(StoreOp op) {

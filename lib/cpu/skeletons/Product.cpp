@@ -14,7 +14,8 @@ constexpr int64_t kLeastBlockCost = 1 << 14;
 constexpr int64_t kEpilogueCost = 16;
 constexpr int64_t kBlocksPerThread = 4;
 
-std::optional<Product> readProduct(const KernelCall &call) {
+std::optional<Product> readProduct(const KernelCall &call,
+                                   const Routines &routines) {
   size_t place = kHeaderWords;
   const auto next = [&] {
     return place++ < call.arguments.size() ? call.arguments[place - 1] : 0;
@@ -31,6 +32,7 @@ std::optional<Product> readProduct(const KernelCall &call) {
   if (product.type > DType::F16 || product.parts < 1 || product.parts > 2 ||
       !call.body.indices || !call.body.epilogue || !call.body.footprint)
     return std::nullopt;
+  product.method = &routines[static_cast<size_t>(product.type)];
   for (int64_t terms = next(); terms > 0 && place < call.arguments.size();
        --terms) {
     product.ks.push_back(next());
@@ -112,7 +114,7 @@ void cutGroup(const Product &product, const Block &group, int64_t mostCost,
 
 Result<void> runProduct(const KernelCall &call, const Routines &routines,
                         Workers &workers) {
-  const std::optional<Product> product = readProduct(call);
+  const std::optional<Product> product = readProduct(call, routines);
   if (!product)
     return malformedKernel();
   std::vector<Block> groups = listGroups(*product);
@@ -134,7 +136,7 @@ Result<void> runProduct(const KernelCall &call, const Routines &routines,
              blocks);
   return workers.run(std::ssize(blocks), blockScratchBytes(),
                      [&](int64_t number, void *scratch) {
-                       runBlock(*product, routines, blocks[number], scratch);
+                       runBlock(*product, blocks[number], scratch);
                      });
 }
 

@@ -37,6 +37,7 @@ struct Matrix {
 struct Product {
   KernelCall call;
   DType type = DType::F32;
+  const Method *method = nullptr;
   bool raggedM = false, raggedK = false, interleaved = false;
   int64_t groups = 1, m = 0, n = 0, parts = 1;
   /// One for each term.
@@ -46,6 +47,7 @@ struct Product {
 
   int64_t separateParts() const { return interleaved ? 1 : parts; }
   int64_t strips() const { return ceilDiv(n * parts, kStripColumns); }
+  int64_t longestRun() const { return kDepth * method->elementsInWord; }
 };
 
 struct Block {
@@ -61,7 +63,6 @@ struct Block {
 bool isOneRun(const Product &product, const Block &block);
 
 int64_t blockScratchBytes();
-void runBlock(const Product &product, const Routines &routines,
-              const Block &block, void *scratch);
+void runBlock(const Product &product, const Block &block, void *scratch);
 
 } // namespace gradfuse::cpu

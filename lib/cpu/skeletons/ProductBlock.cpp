@@ -7,7 +7,7 @@
 namespace gradfuse::cpu {
 namespace {
 
-constexpr int64_t kMostRows = std::max(kBlockRows, kDepth) + kPackingUnit;
+constexpr int64_t kMostRows = std::max(kBlockRows, 2 * kDepth) + kPackingUnit;
 constexpr int64_t kMostFetches = kDepth / kStepsPerFetch;
 
 /// What a dropped row is read from.
@@ -64,10 +64,10 @@ struct Run {
 
 class BlockRunner {
 public:
-  BlockRunner(const Product &product, const Routines &routines,
-              const Block &block, Scratch &scratch)
-      : product(product), routines(routines), block(block), scratch(scratch),
-        body(product.call.body), arguments(product.call.arguments.data()),
+  BlockRunner(const Product &product, const Block &block, Scratch &scratch)
+      : product(product), method(*product.method), block(block),
+        scratch(scratch), body(product.call.body),
+        arguments(product.call.arguments.data()),
         elementBytes(byteWidth(product.type)),
         tiles(ceilDiv(block.rows.size(), kTileRows)) {}
 
@@ -96,7 +96,7 @@ private:
   void finishWithout(float sum);
 
   const Product &product;
-  const Routines &routines;
+  const Method &method;
   const Block &block;
   Scratch &scratch;
   const Body &body;
@@ -111,8 +111,8 @@ Run BlockRunner::runFrom(size_t term, int64_t k) const {
     if (left <= 0)
       continue;
     // Equal runs, so that the last is not a short one.
-    const int64_t units =
-        ceilDiv(ceilDiv(left, kPackingUnit), ceilDiv(left, kDepth));
+    const int64_t units = ceilDiv(ceilDiv(left, kPackingUnit),
+                                  ceilDiv(left, product.longestRun()));
     return {term, {k, k + std::min(left, units * kPackingUnit)}};
   }
   return {};
@@ -159,16 +159,15 @@ void BlockRunner::locateB(const Run &run, int64_t strip) {
 void BlockRunner::packA(const Run &run) {
   const bool kContiguous = product.matrices[matrixOfA(run)].kContiguous;
   const Patch &patch = scratch.nextA;
-  (kContiguous ? routines.copy
-               : routines.transpose)[static_cast<int>(product.type)](
-      patch.rows, patch.count, patch.width, scratch.a, kPackedRowStride);
+  method.packA[kContiguous](patch.rows, patch.count, patch.width, scratch.a,
+                            kPackedRowStride);
 }
 
 void BlockRunner::packB(const Run &run) {
   const bool kContiguous = product.matrices[matrixOfA(run) + 1].kContiguous;
-  const auto type = static_cast<int>(product.type);
+  const Method::Pack pack = method.packB[kContiguous];
   const int64_t partColumns = kStripColumns / product.separateParts();
-  const int64_t panel = routines.panelColumns;
+  const int64_t panel = method.panelColumns;
   const int64_t step = std::min(panel, partColumns);
   const int64_t columns =
       kContiguous ? scratch.nextB[0].count : scratch.nextB[0].width;
@@ -183,14 +182,13 @@ void BlockRunner::packB(const Run &run) {
       float *to = scratch.b + column / panel * panel * kDepth + column % panel;
       const int64_t count = std::min(step, columns - first);
       if (kContiguous) {
-        routines.transpose[type](patch.rows + first, count, patch.width, to,
-                                 panel);
+        pack(patch.rows + first, count, patch.width, to, panel);
         continue;
       }
       for (int64_t i = 0; first > 0 && i < patch.count; ++i)
         patch.rows[i] =
             static_cast<const char *>(patch.rows[i]) + step * elementBytes;
-      routines.copy[type](patch.rows, patch.count, count, to, panel);
+      pack(patch.rows, patch.count, count, to, panel);
     }
     partStart += partColumns;
   }
@@ -198,7 +196,8 @@ void BlockRunner::packB(const Run &run) {
 
 void BlockRunner::multiplyStrip(int64_t depth, int64_t strip, bool isFirst,
                                 bool isLast) {
-  const int64_t fetches = std::max<int64_t>(1, depth / kStepsPerFetch);
+  const int64_t words = ceilDiv(depth, method.elementsInWord);
+  const int64_t fetches = std::max<int64_t>(1, words / kStepsPerFetch);
   const float *a = scratch.a;
   const bool isKept = !isFirst || !isLast;
   float *sums = scratch.sums;
@@ -213,9 +212,9 @@ void BlockRunner::multiplyStrip(int64_t depth, int64_t strip, bool isFirst,
                : 0;
     linesOfB.take(lines, count, fetches);
     linesOfA.take(lines, count, fetches);
-    routines.multiply[end - row - 1](a, scratch.b, depth, sums, !isFirst, lines,
-                                     (std::min(count, fetches) << kPaceBits) /
-                                         fetches);
+    method.multiply[end - row - 1](a, scratch.b, words, sums, !isFirst, lines,
+                                   (std::min(count, fetches) << kPaceBits) /
+                                       fetches);
     if (isLast)
       body.epilogue(arguments, block.group, row, end, strip, sums);
     a += kTileRows * kPackedRowStride;
@@ -268,15 +267,14 @@ void BlockRunner::run() {
 
 bool isOneRun(const Product &product, const Block &block) {
   if (product.raggedK)
-    return block.depth.size() <= kDepth;
-  return product.ks.size() == 1 && product.ks.front() <= kDepth;
+    return block.depth.size() <= product.longestRun();
+  return product.ks.size() == 1 && product.ks.front() <= product.longestRun();
 }
 
 int64_t blockScratchBytes() { return sizeof(Scratch); }
 
-void runBlock(const Product &product, const Routines &routines,
-              const Block &block, void *scratch) {
-  BlockRunner(product, routines, block, *new (scratch) Scratch).run();
+void runBlock(const Product &product, const Block &block, void *scratch) {
+  BlockRunner(product, block, *new (scratch) Scratch).run();
 }
 
 } // namespace gradfuse::cpu
