@@ -144,13 +144,14 @@ def FusePass : GF_Pass<"gf-fuse"> {
     and transposes before it, and the pointwise ops and row reductions after it.
     Row reductions, top-k and pointwise ops share a kernel while each row needs
     only itself. Other values are computed wherever they are used, unless
-    memory is cheaper. No rounding moves.
+    memory is cheaper. No rounding moves. On the CPU, a product whose rows are
+    only gathered and summed is made a slice of columns at a time.
   }];
   let options = [
     Option<"acrossOps", "across-ops", "bool", "true",
            "Let a kernel hold parts of several of the user's ops">,
     Option<"target", "target", "std::string", [{"sm_80"}],
-           "The GPU to choose tiles for">,
+           "A GPU to choose tiles for, or cpu">,
     Option<"matmul", "matmul", "gradfuse::cuda::MatmulMode",
            "gradfuse::cuda::MatmulMode::Auto", "What runs the products", [{
       ::llvm::cl::values(

@@ -25,6 +25,7 @@ add_subdirectory(runtime)
 add_subdirectory(device)
 
 if(GRADFUSE_BUILD_COMPILER)
+  add_subdirectory(cpu)
   add_subdirectory(dialect)
   add_subdirectory(interpreter)
   include(GradfuseLit)
