@@ -26,6 +26,7 @@ add_library(gradfuse_dialect STATIC
   Builder.cpp
   Dialect.cpp
   Indices.cpp
+  Inference.cpp
   KernelRules.cpp
   Rules.cpp
   Signature.cpp

@@ -57,6 +57,9 @@ target_include_directories(gradfuse_runtime SYSTEM PRIVATE
   ${GRADFUSE_XXHASH_INCLUDE_DIR})
 target_link_libraries(gradfuse_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-cmake_path(GET GRADFUSE_CUDA_INCLUDE_DIR PARENT_PATH toolkit)
+# A wheel is built against a temporary folder, where nothing may be looked for later.
+if(NOT SKBUILD)
+  cmake_path(GET GRADFUSE_CUDA_INCLUDE_DIR PARENT_PATH toolkit)
+endif()
 set_property(SOURCE jit/Nvrtc.cpp PROPERTY COMPILE_DEFINITIONS
   GRADFUSE_BUILD_TOOLKIT="${toolkit}")

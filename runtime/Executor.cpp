@@ -182,6 +182,31 @@ Result<CallHandle> Executor::forward(const NamedTensors &inputs,
   return call;
 }
 
+Result<CallHandle> Executor::resume(const NamedTensors &inputs, Memory saved) {
+  CallHandle call = newCall();
+  Arguments &arguments = call->arguments;
+  arguments.reset();
+  GRADFUSE_TRY(arguments.bindLayouts(inputs));
+  GRADFUSE_TRY(call->placement.layOutForward(arguments));
+  const int64_t savedBytes = call->placement.savedBytes();
+  if (!saved.data && savedBytes > 0)
+    return invalidArgument("the saved memory is missing");
+  const auto trimmed = trimTo(saved, savedBytes, "the saved memory");
+  GRADFUSE_TRY(trimmed);
+  call->saved = *trimmed;
+  for (int i = 0; i < std::ssize(schedule.plan.tensors); ++i) {
+    if (!arguments[i] || !schedule.isReadInBackward[i])
+      continue;
+    const Tensor &input = *arguments[i];
+    if (!checkTensor(input) || input.place != backend->description().place)
+      return invalidArgument(arguments.describe(i), " is not in ",
+                             toString(backend->description().place),
+                             ", and backward needs it");
+    call->inputs.push_back({i, input, input.version.value()});
+  }
+  return call;
+}
+
 Result<CallHandle> Executor::backward(const CallState &forward,
                                       const NamedTensors &cotangents,
                                       const NamedTensors &gradients,

@@ -57,6 +57,10 @@ public:
                               const NamedTensors &cotangents,
                               const NamedTensors &gradients, Stream stream,
                               const CallMemory &memory);
+  /// Stands in for a past forward call, for a caller that keeps the inputs and
+  /// the saved memory itself and may have moved them. Of the inputs that
+  /// backward does not read, only the types and shapes count.
+  Result<CallHandle> resume(const NamedTensors &inputs, Memory saved);
   Result<void> check(const CallState &call, Stream stream) const;
   Result<MemoryNeeds> memoryNeeds(const NamedTensors &tensors) const;
   Result<void> prepare(const NamedTensors &tensors, int savedStates);

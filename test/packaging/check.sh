@@ -7,6 +7,8 @@
 #   mlir       another MLIR project, against that copy's dialect and passes
 #   runtime    the runtime built and installed alone, with no MLIR
 #   git        the C++ example, through FetchContent from the committed HEAD
+#   wheel      the README's Python example, from a wheel and on the oldest PyTorch allowed
+#   pip        the same from the committed HEAD's git URL, on the newest PyTorch
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -73,13 +75,44 @@ check_runtime() {
   check_runtime_user "$work/alone-prefix"
 }
 
-check_git() {
+publish_head() {
   git init --quiet --bare --initial-branch=main gradfuse.git
   git -C "$root" push --quiet "$work/gradfuse.git" HEAD:refs/heads/main
+}
+
+check_git() {
+  publish_head
   build_project "$examples/cpp" fetched train_moe -DGRADFUSE_URL="file://$work/gradfuse.git"
   mv fetched/train_moe .
   rm -rf fetched gradfuse.git
   ./train_moe "$examples/moe.mlir" "$simulator"
+}
+
+run_pip() {
+  [[ -d venv ]] || python3 -m venv venv
+  CMAKE_ARGS="${flags[*]}" CMAKE_BUILD_PARALLEL_LEVEL=${GRADFUSE_JOBS:-$(nproc)} \
+    venv/bin/pip --quiet --disable-pip-version-check "$@"
+}
+
+run_readme_example() {
+  awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' "$root/README.md" >readme.py
+  grep -q 'backward()' readme.py
+  venv/bin/python -I readme.py
+  GRADFUSE_DEVICE=sim venv/bin/python -I readme.py
+  rm -rf venv
+}
+
+check_wheel() {
+  run_pip wheel --no-deps --wheel-dir wheels "$root"
+  run_pip install wheels/*.whl "torch==$(grep -oP 'torch>=\K[\d.]+' "$root/pyproject.toml")"
+  run_readme_example
+}
+
+check_pip() {
+  publish_head
+  run_pip install "git+file://$work/gradfuse.git"
+  rm -rf gradfuse.git
+  run_readme_example
 }
 
 for check in "${checks[@]}"; do

@@ -2,7 +2,7 @@
 find_path(GRADFUSE_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
   HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
   PATHS /usr/local/cuda
-  PATH_SUFFIXES include)
+  PATH_SUFFIXES include nvidia/cu13/include)
 add_library(gradfuse_cuda_headers INTERFACE)
 target_include_directories(gradfuse_cuda_headers SYSTEM INTERFACE
   $<BUILD_INTERFACE:${GRADFUSE_CUDA_INCLUDE_DIR}>)

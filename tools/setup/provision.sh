@@ -1,6 +1,6 @@
 # Installs what a build needs and is missing. Sourced by tools/dev, which sets
 # $root. Leaves the tools on PATH and this toolchain's options in $cmake_flags.
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 
 deps=$root/.deps
 cmake_flags=()
@@ -9,7 +9,7 @@ debian_packages=(
   ccache clang-22 clang-format-22 clang-tidy-22 cmake g++ git libbenchmark-dev
   libclang-rt-22-dev libdlpack-dev libgmock-dev libgtest-dev libmlir-22-dev
   libxxhash-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build
-  nlohmann-json3-dev python3 python3-venv shellcheck
+  nlohmann-json3-dev python3 python3-dev python3-venv shellcheck
 )
 
 missing_debian_packages() {
@@ -46,10 +46,11 @@ provide_debian() {
     -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS=-fuse-ld=lld-22)
 }
 
+conda=$(type -P micromamba mamba conda | head -n 1) || true
+
 provide_conda() {
-  local prefix=$deps/conda conda
+  local prefix=$deps/conda
   if ! cmp -s "$root/environment.yml" "$prefix/environment.yml"; then
-    conda=$(type -P micromamba mamba conda | head -n 1) || true
     [[ $conda ]] || die "this needs root on Debian 12, or micromamba, mamba or conda on PATH"
     say "creating $prefix from environment.yml"
     rm -rf "$prefix"
@@ -64,14 +65,30 @@ provide_conda() {
     -DCUDAToolkit_ROOT="$prefix/targets/$(uname -m)-linux")
 }
 
-# Installs tools/setup/$1.txt into .deps/$1, unless that is up to date.
+# Installs tools/setup/$1.txt into .deps/$1, unless that is up to date. The
+# other arguments, if any, are the command that makes the environment.
 provide_python_packages() {
-  local list=$root/tools/setup/$1.txt venv=$deps/$1
+  local list=$root/tools/setup/$1.txt venv=$deps/$1 create=("${@:2}")
+  ((${#create[@]})) || create=(python3 -m venv)
   cmp -s "$list" "$venv/installed.txt" && return
   say "installing $(grep -v '^#' "$list" | xargs) into $venv"
-  python3 -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$list"
+  rm -rf "$venv"
+  "${create[@]}" "$venv" >/dev/null
+  "$venv/bin/pip" install --quiet --disable-pip-version-check \
+    --root-user-action=ignore -r "$list"
   cp "$list" "$venv/installed.txt"
+}
+
+# Sets $pytorch to a Python that has the packages of tools/setup/pytorch.txt.
+# conda-forge's PyTorch is the first choice: pip's brings gigabytes of CUDA.
+provide_pytorch() {
+  local version create=()
+  pytorch=${GRADFUSE_PYTHON:-$deps/pytorch/bin/python}
+  [[ -z ${GRADFUSE_PYTHON-} ]] || return 0
+  version=$(sed -n 's/^torch==//p' "$root/tools/setup/pytorch.txt")
+  [[ -z $conda ]] || create=("$conda" create --yes --quiet --override-channels -c conda-forge
+    python=3.13 pip "pytorch-cpu=$version" --prefix)
+  provide_python_packages pytorch "${create[@]}"
 }
 
 # Prints the folder that holds bin/, include/ and lib/ of NVIDIA's packages.

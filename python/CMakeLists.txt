@@ -1,0 +1,52 @@
+if(NOT GRADFUSE_BUILD_COMPILER)
+  message(FATAL_ERROR "GRADFUSE_BUILD_PYTHON needs GRADFUSE_BUILD_COMPILER")
+endif()
+find_package(Python 3.11 REQUIRED GLOBAL
+  COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE
+  COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# With PYTHONPATH=build/python the package imports as it does when installed.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/gradfuse)
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS gradfuse/*.py gradfuse/py.typed)
+foreach(module IN LISTS modules)
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+
+file(GLOB definitions CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/dialect/*.td)
+list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+add_custom_command(OUTPUT ${package}/ops.py
+  COMMAND ${Python_EXECUTABLE} -B
+          ${PROJECT_SOURCE_DIR}/tools/reference/generate_ops.py ${includes}
+          --tblgen=${LLVM_TOOLS_BINARY_DIR}/llvm-tblgen -o ${package}/ops.py
+  DEPENDS ${definitions} ${PROJECT_SOURCE_DIR}/tools/reference/generate_ops.py
+  VERBATIM)
+
+add_library(gradfuse_python_graph STATIC native/Graph.cpp)
+target_link_libraries(gradfuse_python_graph PUBLIC gradfuse_compiler)
+add_dependencies(gradfuse_python_graph gradfuse_dialect_gen)
+gradfuse_use_mlir(gradfuse_python_graph)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/Module.cpp native/Step.cpp)
+target_link_libraries(_native PRIVATE gradfuse_python_graph gradfuse_cpu)
+set_target_properties(_native PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH ${LLVM_LIBRARY_DIR})
+
+nanobind_add_stub(gradfuse_python_stub MODULE _native OUTPUT ${package}/_native.pyi
+  PYTHON_PATH ${package} DEPENDS _native)
+
+add_custom_target(gradfuse-python ALL DEPENDS gradfuse_python_stub ${package}/ops.py)
+set(wheel DESTINATION gradfuse COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS _native LIBRARY ${wheel})
+install(FILES ${modules} ${package}/ops.py ${package}/_native.pyi ${wheel})
+if(GRADFUSE_BUILD_SIMULATOR)
+  add_dependencies(gradfuse-python gradfuse_sim)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/gradfuse-sim/libcuda.so.1
+       ${package}/simulator.so SYMBOLIC)
+  install(FILES $<TARGET_FILE:gradfuse_sim> RENAME simulator.so ${wheel})
+endif()

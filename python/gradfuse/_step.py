@@ -1,0 +1,157 @@
+"""A program compiled for one device and one set of gradients, and its link to autograd."""
+
+import hashlib
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from gradfuse import _devices, _native
+from gradfuse._native import Error, Role
+from gradfuse._types import DTYPES, spell_dtype
+
+
+class Options(NamedTuple):
+    entry: str
+    strict: bool
+    tf32: bool
+    least_memory: bool
+
+
+class Program(NamedTuple):
+    source: bytes
+    name: str
+    arguments: tuple[str, ...]
+    # Whether any result is a float.
+    differentiable: bool
+    options: Options
+
+
+class Spec(NamedTuple):
+    """A tensor of a signature. Each size is a factor, times a symbol unless that is -1."""
+
+    name: str
+    dtype: torch.dtype
+    sizes: list[tuple[int, int]]
+
+
+class Phases(Protocol):
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Returns the results, and then the saved values as one tensor."""
+
+    def backward(self, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
+        """From the kept inputs, the saved values, the cotangents and each input's first size."""
+
+
+class Step:
+    def __init__(
+        self, key: str, program: Program, wanted: Sequence[bool], device: torch.device, staged: bool
+    ) -> None:
+        self.key, self.device, self._staged = key, device, staged
+        self._on_gpu = device.type == "cuda"
+        wrt = [name for name, flag in zip(program.arguments, wanted, strict=True) if flag]
+        opened = _devices.open_device(device, staged)
+        self.target: str = opened.target
+        self._native = _native.Step.compile(
+            opened, staged, program.source, program.name, wrt, **program.options._asdict()
+        )
+        self.inputs, self.results, cotangents, self.gradients = (
+            [Spec(name, DTYPES[type], sizes) for name, type, sizes in self._native.describe(role)]
+            for role in (Role.INPUT, Role.RESULT, Role.COTANGENT, Role.GRADIENT)
+        )
+        self.saved_words: list[tuple[str, int]] = self._native.saved_words
+        self.kept: list[int] = self._native.kept_inputs
+        self.differentiated = _find_primals(cotangents, self.results)
+        self.wrt = _find_primals(self.gradients, self.inputs)
+
+    def _allocate(self, element: str, shape: list[int]) -> tuple[Tensor, object]:
+        tensor = torch.empty(shape, dtype=DTYPES[element], device=self.device)
+        return tensor, to_dlpack(tensor)
+
+    def _export(self, tensors: Sequence[Tensor]) -> list[object]:
+        if self._staged:
+            tensors = [each.contiguous() for each in tensors]
+        # DLPack cannot say that a view is lazily negated.
+        return [to_dlpack(each.resolve_neg() if each.is_neg() else each) for each in tensors]
+
+    def _get_queue(self) -> tuple[int, bool]:
+        """The stream, and whether to wait for the check of labels and indices."""
+        if self._on_gpu:
+            return torch.cuda.current_stream(self.device).cuda_stream, torch.is_anomaly_enabled()
+        return 0, True
+
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        try:
+            return self._native.forward(self._export(inputs), self._allocate, *self._get_queue())
+        except (RuntimeError, BufferError):
+            self._explain(inputs)
+            raise
+
+    def _explain(self, inputs: Sequence[Tensor]) -> None:
+        """Names an input that DLPack could not carry. Only a failed call pays for these tests."""
+        for spec, each in zip(self.inputs, inputs, strict=True):
+            subject = f"input '{spec.name}'"
+            spell_dtype(each.dtype, subject)
+            if each.device != self.device or each.layout != torch.strided:
+                raise Error(
+                    f"{subject}: expected a strided tensor on {self.device}, "
+                    f"found a {each.layout} one on {each.device}"
+                )
+
+    def backward(self, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
+        capsules = self._export(tensors)
+        return self._native.backward(capsules, rows, self._allocate, *self._get_queue())
+
+
+def _find_primals(gradients: list[Spec], primals: list[Spec]) -> list[int]:
+    names = [f"grad.{primal.name}" for primal in primals]
+    return [names.index(gradient.name) for gradient in gradients]
+
+
+_steps: weakref.WeakValueDictionary[str, Step] = weakref.WeakValueDictionary()
+
+
+def get_step(program: Program, wanted: Sequence[bool], device: torch.device) -> Step:
+    """Equal programs, such as those of a model's layers, share one compilation."""
+    staged = _devices.simulating and device.type == "cpu"
+    key = hashlib.sha256(repr((program, tuple(wanted), device, staged)).encode()).hexdigest()
+    step = _steps.get(key)
+    if step is None:
+        step = _steps[key] = Step(key, program, wanted, device, staged)
+    return step
+
+
+def _cast_floats(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Gives the float inputs the types that the program declares."""
+    return [
+        each.to(spec.dtype) if each.is_floating_point() and spec.dtype.is_floating_point else each
+        for each, spec in zip(inputs, step.inputs, strict=True)
+    ]
+
+
+class Gradfuse(torch.autograd.Function):
+    """Autograd's node. All that backward needs goes through the saved-tensor hooks."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Step, Phases, bool], *given: Tensor) -> tuple[Tensor, ...]:
+        step, phases, autocast = call
+        # Cast here, a float32 parameter gets a float32 gradient that was never rounded.
+        inputs = _cast_floats(step, given) if autocast else given
+        *results, saved = phases.forward(inputs)
+        ctx.save_for_backward(*[inputs[index] for index in step.kept], saved)
+        ctx.call = step, phases, [each.shape[0] if each.ndim else 0 for each in inputs]
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise Error("gradfuse has no second derivatives, so create_graph must be False")
+        step, phases, rows = ctx.call
+        tensors = [*ctx.saved_tensors, *[cotangents[index] for index in step.differentiated]]
+        gradients: list[Tensor | None] = [None] * (1 + len(rows))
+        for index, gradient in zip(step.wrt, phases.backward(tensors, rows), strict=True):
+            gradients[1 + index] = gradient
+        return tuple(gradients)

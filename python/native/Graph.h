@@ -1,0 +1,55 @@
+// Builds a program one op at a time. No MLIR in this header, and no Python.
+#pragma once
+
+#include "gradfuse/Result.h"
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace gradfuse::python {
+
+/// Nothing stands for `?`.
+using Shape = std::vector<std::optional<int64_t>>;
+/// A value's number in its graph, its element type as in the IR, and its shape.
+using Node = std::tuple<size_t, std::string, Shape>;
+/// A result's name, and its element type and shape if they are given.
+using ResultSpec =
+    std::tuple<std::string, std::optional<std::string>, std::optional<Shape>>;
+/// A file and a line.
+using Origin = std::pair<std::string, unsigned>;
+
+class Graph {
+public:
+  Graph(const std::string &name, const Origin &origin);
+  Graph(const Graph &) = delete;
+  Graph &operator=(const Graph &) = delete;
+  ~Graph();
+
+  Result<Node> addArgument(const std::string &name, const std::string &type,
+                           const Shape &shape);
+  /// Attributes are spelled as in the IR. A refused op leaves no trace.
+  Result<std::vector<Node>>
+  addOp(const std::string &name, const std::vector<size_t> &operands,
+        const std::map<std::string, std::string> &attributes,
+        const std::vector<ResultSpec> &results, const Origin &origin);
+  /// Ends the function, and gives its text with each op's origin.
+  std::string finish(const std::vector<size_t> &results);
+
+private:
+  struct Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+/// The names of a function's arguments, and whether any result is a float.
+using EntryInfo = std::pair<std::vector<std::string>, bool>;
+Result<EntryInfo> describeEntry(const std::string &source,
+                                const std::string &name,
+                                const std::string &entry);
+
+} // namespace gradfuse::python

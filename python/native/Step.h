@@ -1,0 +1,59 @@
+// A loaded plan, called the way a framework calls an op: tensors by position,
+// all memory from the framework, and no state between forward and backward.
+#pragma once
+
+#include "gradfuse/Device.h"
+#include "runtime/Executor.h"
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace gradfuse::python {
+
+/// What one call takes from the framework.
+struct Host {
+  /// Each allocates a dense tensor. Outputs come in the order they are asked
+  /// for.
+  std::function<Tensor(DType, const Dims &)> output, scratch;
+  /// Wraps the part of the call that needs nothing more from the framework.
+  std::function<void(const std::function<void()> &)> detached;
+  Stream stream = nullptr;
+  /// Wait for the call, and report a bad label, index or offset.
+  bool check = false;
+};
+
+class Step {
+public:
+  /// With `staged` the caller's tensors are in host memory, which the device
+  /// cannot reach. They must then be dense, and each call copies them.
+  static Result<Step> load(const Device &device, const Plan &plan, bool staged);
+
+  const Plan &plan() const { return executor->plan(); }
+  /// The positions of the inputs that backward reads.
+  const std::vector<size_t> &keptInputs() const { return kept; }
+
+  /// Outputs the results, and then the saved values as one tensor of i32.
+  Result<void> forward(std::span<const Tensor> inputs, const Host &host) const;
+  /// Outputs the gradients. `tensors` are the kept inputs, the saved values and
+  /// the cotangents. `rows` has each input's first size, or 0 for a scalar.
+  Result<void> backward(std::span<const Tensor> tensors,
+                        std::span<const int64_t> rows, const Host &host) const;
+
+private:
+  class Transfer;
+  using Enqueue = std::function<Result<runtime::CallHandle>()>;
+
+  Step(Device device, std::shared_ptr<runtime::Executor> executor, bool staged);
+  Result<void> finish(const Enqueue &enqueue, const Transfer &transfer,
+                      const Host &host) const;
+
+  Device device;
+  std::shared_ptr<runtime::Executor> executor;
+  bool staged;
+  std::vector<TensorInfo> inputInfos, cotangentInfos;
+  std::vector<size_t> kept;
+};
+
+} // namespace gradfuse::python

@@ -1,0 +1,188 @@
+"""A compiled function behaves as a native op does."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from layers import assert_near, assert_same_step, eager_moe, leaf, moe, moe_inputs, run_step
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+
+import gradfuse
+from gradfuse import ops
+
+
+@gradfuse.jit
+def linear(x, w):
+    return ops.linear(x, w)
+
+
+def record_saved(saved):
+    return torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t)
+
+
+def test_one_compilation_serves_every_token_count(compilations):
+    # 4 is also the number of experts.
+    for tokens in (4, 9, 1, 0, 130):
+        assert_same_step(moe, eager_moe, moe_inputs(tokens))
+    assert len(compilations) <= 1
+
+
+def test_requires_grad_picks_the_gradients_and_what_is_saved():
+    x, w = leaf(5, 8), torch.randn(3, 8)
+    assert_same_step(linear, F.linear, [x, w])
+    saved = []
+    with record_saved(saved):
+        linear(x, w)
+    assert [each.data_ptr() for each in saved if each.numel()] == [w.data_ptr()]
+
+
+def test_no_grad_saves_nothing():
+    inputs, saved = moe_inputs(), []
+    with record_saved(saved), torch.no_grad():
+        result = moe(*inputs)
+    assert not saved and not result.requires_grad
+    assert_near([result], [eager_moe(*inputs)])
+    with torch.inference_mode():
+        assert torch.equal(moe(*inputs), result)
+
+
+def test_backward_frees_the_saved_values():
+    result = moe(*moe_inputs())
+    saved = weakref.ref(result.grad_fn.saved_tensors[-1].untyped_storage())
+    assert saved().nbytes() > 0
+    result.sum().backward()
+    gc.collect()
+    assert saved() is None
+    with pytest.raises(RuntimeError, match="a second time"):
+        result.sum().backward()
+
+
+def test_only_a_change_that_backward_would_see_is_refused():
+    x, w = leaf(5, 8) * 1, torch.randn(3, 8)
+    result = linear(x, w)
+    x.add_(1)
+    result.mul_(2).sum().backward(retain_graph=True)
+    w.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(reentrant):
+    def block(x, *weights):
+        return moe(x * 2, *weights)
+
+    inputs = moe_inputs()
+    expected = torch.autograd.grad(block(*inputs).sum(), inputs)
+    checkpoint(block, *inputs, use_reentrant=reentrant).sum().backward()
+    assert_near([each.grad for each in inputs], expected, tolerance=0)
+
+
+def test_backward_reads_what_the_hooks_give_back():
+    def move(tensor):
+        moved = tensor.clone()
+        tensor.data.zero_()
+        return moved
+
+    inputs = moe_inputs()
+    expected = run_step(moe, inputs)
+    with torch.autograd.graph.saved_tensors_hooks(move, lambda t: t):
+        found = run_step(moe, inputs)
+    assert_near(found, expected, tolerance=0)
+
+
+def test_strided_inputs_and_an_expanded_cotangent():
+    x, *weights = moe_inputs()
+    strided = x.detach().T.contiguous().T.requires_grad_()
+    found = torch.autograd.grad(moe(strided, *weights).sum(), [strided, *weights])
+    assert_near(found, torch.autograd.grad(eager_moe(x, *weights).sum(), [x, *weights]))
+
+
+def test_autocast_lowers_the_products():
+    inputs = [leaf(5, 8), leaf(3, 8)]
+    with torch.autocast("cpu", torch.bfloat16):
+        found, expected = run_step(linear, inputs), run_step(F.linear, inputs)
+    assert [each.dtype for each in found] == [torch.bfloat16, torch.float32, torch.float32]
+    assert_near(found, expected, tolerance=2**-8)
+    assert linear(*inputs).dtype == torch.float32
+
+
+def test_autocast_lets_its_results_meet_f32():
+    @gradfuse.jit
+    def loss(x, w, scale, target):
+        return ops.mse(ops.concat([ops.rms_norm(ops.linear(x, w), scale, 1e-6), x], 1), target)
+
+    def expected(x, w, scale, target):
+        normal = F.rms_norm(F.linear(x, w).float(), [3], scale, 1e-6)
+        return F.mse_loss(torch.cat([normal, x], 1), target)
+
+    with torch.autocast("cpu", torch.bfloat16):
+        inputs = [leaf(5, 8), leaf(3, 8), leaf(3), torch.randn(5, 11)]
+        assert_same_step(loss, expected, inputs, tolerance=0.02)
+
+
+def test_a_lazily_negated_view():
+    x, w = torch.randn(5, 8, dtype=torch.complex64).conj().imag, leaf(3, 8)
+    assert x.is_neg()
+    assert_same_step(linear, F.linear, [x, w])
+
+
+def test_several_results():
+    @gradfuse.jit
+    def top(x):
+        return *ops.top_k(x, 2), x * 3
+
+    x = leaf(5, 8)
+    values, indices, _unused = top(x)
+    assert not indices.requires_grad
+    assert indices.tolist() == x.topk(2).indices.tolist()
+    assert_near(torch.autograd.grad(values.sum(), x), torch.autograd.grad(x.topk(2)[0].sum(), x))
+
+
+def test_a_function_of_indices_alone_has_no_gradient():
+    x = leaf(5, 8)
+    best = gradfuse.jit(lambda x: ops.top_k(x, 1)[1])(x)
+    assert best.flatten().tolist() == x.argmax(1).tolist()
+
+
+def test_second_derivatives_are_refused():
+    inputs = moe_inputs()
+    with pytest.raises(gradfuse.Error, match="no second derivatives"):
+        torch.autograd.grad(moe(*inputs).sum(), inputs, create_graph=True)
+
+
+def test_forward_mode_is_refused():
+    x = torch.randn(5, 8)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        linear(forward_ad.make_dual(x, x), x)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_torch_compile_makes_one_graph_for_every_token_count(backend):
+    def block(function):
+        return lambda x, router, gate_up, down: function(x + 1, router, gate_up, down=down).sin()
+
+    compiled = torch.compile(block(moe), fullgraph=True, dynamic=True, backend=backend)
+    assert_same_step(compiled, block(eager_moe), moe_inputs(9))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_step(compiled, block(eager_moe), moe_inputs(70))
+    inputs = moe_inputs()
+    with torch.no_grad():
+        assert_near([compiled(*inputs)], [block(eager_moe)(*inputs)])
+
+
+def test_the_operators_describe_their_outputs_truly():
+    inputs = moe_inputs(70)
+    step = moe(*inputs).grad_fn.call[0]
+    key = gradfuse._opaque.OpaquePhases(step)._key
+    inputs = [each.detach() for each in inputs]
+    result, saved = step.forward(inputs)
+    tensors = [*(inputs[index] for index in step.kept), saved, result]
+    for op, args in [
+        (torch.ops.gradfuse.forward, (key, inputs)),
+        (torch.ops.gradfuse.backward, (key, tensors, [len(each) for each in inputs])),
+    ]:
+        torch.library.opcheck(op.default, args, test_utils=["test_schema", "test_faketensor"])

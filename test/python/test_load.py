@@ -1,0 +1,81 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from layers import ROOT, assert_near, eager_moe, leaf, moe_inputs, run_step
+
+import gradfuse
+
+LINEAR = """
+func.func @linear(%x: tensor<?x8xbf16>, %w: tensor<4x8xbf16> {gf.grad = f32}) -> tensor<?x4xbf16> {
+  %y = gf.linear %x, %w : (tensor<?x8xbf16>, tensor<4x8xbf16>) -> tensor<?x4xbf16>
+  return %y : tensor<?x4xbf16>
+}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load_text(text, **options):
+        (tmp_path / "layer.mlir").write_text(text)
+        return gradfuse.load(tmp_path / "layer.mlir", **options)
+
+    return load_text
+
+
+def test_the_example_layer():
+    layer = gradfuse.load(ROOT / "examples/moe.mlir")
+    inputs = moe_inputs(6, count=8, width=256, hidden=128, dtype=torch.bfloat16)
+    found = run_step(lambda x, r, w1, w2: layer(x, r, down=w2, gate_up=w1), inputs)
+    assert_near(found, run_step(eager_moe, [each.float() for each in inputs]), tolerance=0.02)
+
+
+def test_autocast_casts_to_the_declared_types_and_keeps_an_f32_gradient(load):
+    x, w = torch.randn(64, 8), leaf(4, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        load(LINEAR)(x, w).sum().backward()
+    assert_near([w.grad], [x.bfloat16().float().sum(0).expand(4, 8)], tolerance=1e-6)
+
+
+def test_copies(load):
+    layer = load(LINEAR)
+    inputs = torch.randn(3, 8).bfloat16(), torch.randn(4, 8).bfloat16()
+    expected = layer(*inputs)
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert torch.equal(twin(*inputs), expected)
+
+
+def test_bad_arguments(load):
+    layer = load(LINEAR)
+    x, w = torch.randn(3, 8).bfloat16(), torch.randn(4, 8).bfloat16()
+    with pytest.raises(
+        gradfuse.Error, match="'w': expected tensor<4x8xbf16>, found tensor<4x8xf32"
+    ):
+        layer(x, w.float())
+    with pytest.raises(gradfuse.Error, match=r"'w': .* found torch\.float64"):
+        layer(x, w.double())
+    with pytest.raises(gradfuse.Error, match=r"'w': .* on cpu, .* on meta"):
+        layer(x, w.to("meta"))
+    with pytest.raises(gradfuse.Error, match="found them on meta"):
+        layer(x.to("meta"), w.to("meta"))
+    with pytest.raises(TypeError, match=r"missing .* 'w'"):
+        layer(x)
+    with pytest.raises(TypeError, match="'w': expected a tensor, found float"):
+        layer(x, 1.0)
+
+
+def test_bad_programs(load):
+    with pytest.raises(gradfuse.Error, match=r"layer\.mlir:3:\d+: .*gf\.linaer"):
+        load(LINEAR.replace("gf.linear", "gf.linaer"))
+    with pytest.raises(gradfuse.Error, match="other"):
+        load(LINEAR, entry="other")
+    with pytest.raises(FileNotFoundError):
+        gradfuse.load("missing.mlir")
+    in_place = load("""
+        func.func @f(%x: tensor<4xf32>) -> (tensor<4xf32> {gf.overwrites = "x"}) {
+          %y = gf.exp %x : tensor<4xf32>
+          return %y : tensor<4xf32>
+        }""")
+    with pytest.raises(gradfuse.Error, match="changes no argument"):
+        in_place(torch.ones(4))

@@ -1,0 +1,183 @@
+import math
+import re
+import traceback
+
+import pytest
+import torch
+import torch.nn.functional as F
+from layers import ROOT, assert_near, assert_same_step, leaf
+
+import gradfuse
+from gradfuse import ops
+from gradfuse._types import DTYPES
+
+# One use of each op, from the dialect's own reference.
+EXAMPLES = {
+    match["op"]: match
+    for match in re.finditer(
+        r"^%.* = gf\.(?P<op>\w+) (?P<body>.*) : (?:\((?P<operands>.*)\) -> )?(?P<results>.*)$",
+        (ROOT / "docs/ops.md").read_text(),
+        re.MULTILINE,
+    )
+}
+
+
+def parse_types(text):
+    return [
+        (tuple(None if size == "?" else int(size) for size in sizes.split("x")[:-1]), DTYPES[type])
+        for sizes, type in re.findall(r"tensor<((?:[?\d]+x)*)(\w+)>", text)
+    ]
+
+
+def parse_attributes(body):
+    attributes = {}
+    for name, value in re.findall(r"(?<![%\w])([a-z_]+)(\(.*?\)|\[.*?\]|<.*?>|)", body):
+        attributes[name] = value[1:-1] if value.startswith("<") else eval(value or "True")
+    return attributes
+
+
+class Traced(Exception):
+    """Ends a call before anything is compiled."""
+
+
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"constant"}))
+def test_each_op_infers_the_types_of_its_example(name):
+    example = EXAMPLES[name]
+    expected = parse_types(example["results"])
+    operands = parse_types(example["operands"] or example["results"] * example["body"].count("%"))
+    options = parse_attributes(example["body"])
+    if name in ("reshape", "broadcast"):
+        options["shape"] = expected[0][0]
+    if name in ("cast", "linear"):
+        options["dtype"] = expected[0][1]
+
+    def apply(a, b=None, c=None, d=None):
+        values = [a, b, c, d][: len(operands)]
+        results = getattr(ops, name)(*([values] if name == "concat" else values), **options)
+        raise Traced(results if isinstance(results, tuple) else [results])
+
+    dynamic = [arg for arg, (shape, _) in zip("abcd", operands, strict=False) if None in shape]
+    tensors = [torch.zeros([size or 2 for size in shape], dtype=type) for shape, type in operands]
+    with pytest.raises(Traced) as traced:
+        gradfuse.jit(dynamic=dynamic)(apply)(*tensors)
+    assert [(value.shape, value.dtype) for value in traced.value.args[0]] == expected
+
+
+def test_operators_and_activations_match_pytorch():
+    def formula(x, w, count):
+        a, b = (x @ w).chunk(2, dim=-1)
+        c = 2 / (1 + a**2) - abs(b) * -a + F.gelu(b, approximate="tanh").clamp(max=0.5)
+        d = c.reshape(x.shape[0], 2, -1)[..., 1::2] * (a[:, -1, None, None] >= 0)
+        return torch.sigmoid(3 - d.reshape(-1, 2)) * (count / 2)
+
+    inputs = [leaf(5, 6), leaf(6, 16), torch.tensor([3, 5])]
+    assert_same_step(gradfuse.jit(formula), formula, inputs)
+
+
+def test_a_python_number_is_not_rounded_to_16_bits():
+    x = torch.linspace(1, 2, 128).bfloat16()
+    assert torch.equal(gradfuse.jit(lambda x: x * 1.702)(x), x * 1.702)
+
+
+def test_constants():
+    @gradfuse.jit
+    def mask(x):
+        return ops.select(ops.constant([True, False], torch.bool), x, -math.inf)
+
+    assert mask(torch.ones(1, 2, dtype=torch.float16)).tolist() == [[1, -math.inf]]
+
+
+def test_arguments_that_go_with_the_tokens_are_dynamic_too(compilations):
+    @gradfuse.jit
+    def loss(bias, x, scale, labels, *, smoothing=0.25):
+        return ops.cross_entropy(x * scale + bias, labels, label_smoothing=smoothing)
+
+    def expected(bias, x, scale, labels):
+        return F.cross_entropy(x * scale + bias, labels, label_smoothing=0.25)
+
+    for tokens in (6, 11):  # 6 is also the length of `scale`.
+        bias = torch.nn.Parameter(torch.randn(6))
+        inputs = [bias, leaf(tokens, 6), leaf(6), torch.randint(6, [tokens])]
+        assert_same_step(loss, expected, inputs)
+    assert len(compilations) == 1
+
+
+def test_static_shapes_on_request():
+    x = torch.randn(4, 3)
+    with pytest.raises(gradfuse.Error, match=r"(?s)dynamic axis to stay first.*dynamic=\["):
+        gradfuse.jit(lambda x: x.T)(x)
+    assert torch.equal(gradfuse.jit(dynamic=[])(lambda x: x.T)(x), x.T)
+
+
+def test_a_refused_op_points_at_its_line():
+    @gradfuse.jit
+    def layer(x, w):
+        return ops.linear(x, w)
+
+    with pytest.raises(gradfuse.Error, match=r"axis 1 of 'w' to be 8 .* found 7") as refusal:
+        layer(torch.ones(2, 8), torch.ones(3, 7))
+    lines = [frame.line for frame in traceback.extract_tb(refusal.tb) if frame.filename == __file__]
+    assert lines[-1] == "return ops.linear(x, w)"
+
+
+def test_a_refusal_by_a_later_pass_points_at_its_line():
+    @gradfuse.jit
+    def layer(x):
+        rows = x.reshape(-1, 2)
+        return rows + x[:, :2]
+
+    with pytest.raises(gradfuse.Error, match=r"(?s)test_tracing\.py:\d+.*return rows \+ x"):
+        layer(torch.ones(2, 8))
+
+
+WEIGHT = torch.ones(8)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x * WEIGHT, "pass it as an argument"),
+        (lambda x: WEIGHT * x, "pass it as an argument"),
+        (lambda x: x if x > 0 else -x, "no elements to branch on"),
+        (lambda x: torch.cos(x), "cos cannot be traced"),
+        (lambda x: F.relu(x, inplace=True), "relu cannot be traced"),
+        (lambda x: ops.top_k(x, 9), "'k' from 1 to 8"),
+        (lambda x: ops.rms_norm(x, ops.sum(x, [0]), -1.0), "'epsilon' of 0 or more"),
+        (lambda x: ops.exp(x > 0), "f32, bf16 or f16"),
+        (lambda x: ops.linear(x, ops.constant([[1] * 8]), dtype=torch.float16), "f32 elements"),
+        (lambda x: ops.mse(x, x, reduction="all"), "one of mean, sum, none"),
+        (lambda x: ops.concat([], 0), "at least one input"),
+        (lambda x: x.reshape(-2, 4), "sizes of 0 or more"),
+        (lambda x: x.to(torch.float64), "found torch.float64"),
+        (lambda x: None, "to return a traced tensor"),
+    ],
+)
+def test_refusals(function, message):
+    with pytest.raises((gradfuse.Error, TypeError), match=message):
+        gradfuse.jit(function)(torch.ones(2, 8))
+
+
+def test_ops_need_a_trace():
+    with pytest.raises(gradfuse.Error, match="only inside"):
+        ops.exp(torch.ones(2))
+
+
+def test_the_fused_head():
+    def fused(x, weight, bias):
+        return gradfuse.linear_cross_entropy(
+            x, weight, labels, bias=bias, softcap=3.0, label_smoothing=0.1
+        )
+
+    def eager(x, weight, bias):
+        logits = 3 * torch.tanh(F.linear(x, weight, bias) / 3)
+        return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), label_smoothing=0.1)
+
+    labels = torch.tensor([[0, -100, 49], [7, 7, 3]])
+    x, weight, bias = leaf(2, 3, 16), leaf(50, 16), leaf(50)
+    assert_same_step(fused, eager, [x, weight, bias])
+    with torch.no_grad():
+        each = gradfuse.linear_cross_entropy(x, weight, labels, reduction="none")
+        assert_near([each], [F.cross_entropy(F.linear(x, weight).mT, labels, reduction="none")])
+    labels[1, 1] = 50
+    with pytest.raises(gradfuse.Error, match=r"'labels'.* found 50"):
+        fused(x, weight, bias)
