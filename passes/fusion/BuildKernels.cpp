@@ -134,8 +134,15 @@ static BuiltKernel buildTiledKernel(const Fusion &fusion, const Group &group,
   const SmallVector<MatmulOp> terms = getTerms(leaders.front());
   llvm::append_range(leaders, terms);
   const bool sumsTokens = MatmulOp(terms.front()).getTransposeLhs();
-  return {k.finish(sumsTokens ? "wgrad" : "product", leaders, group.notes),
-          outputs};
+  KernelOp kernel =
+      k.finish(sumsTokens ? "wgrad" : "product", leaders, group.notes);
+  // A gather that the loads do is among the sources, though not in the name.
+  for (MatmulOp term : terms)
+    for (const Value operand : {term.getLhs(), term.getRhs()})
+      if (operand.getDefiningOp<GatherOp>() && !fusion.isInMemory(operand))
+        kernel->setLoc(
+            builder.getFusedLoc({kernel.getLoc(), operand.getLoc()}));
+  return {kernel, outputs};
 }
 
 static BuiltKernel buildSortKernel(const Fusion &fusion, SortByKeyOp sort,
