@@ -11,6 +11,7 @@ from typing import Any
 
 PROGRAM = "examples/moe.mlir"
 ROOT = Path(__file__).resolve().parent.parent
+DEVICES = {"sim": "the simulator of an sm_80 GPU", "cuda": "the GPU", "cpu": "the CPU"}
 
 Report = dict[str, Any]
 
@@ -46,6 +47,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin")
     parser.add_argument("--tokens", type=int, default=256)
+    parser.add_argument("--device", choices=DEVICES, default="sim")
     options = parser.parse_args()
     tools = options.bin.resolve()
     flags = ["--grad", f"--tokens={options.tokens}"]
@@ -59,8 +61,10 @@ def main() -> int:
     for name, value in costs(fused).items():
         print(f"  {name:26}{value:12,}{unfused[name]:14,}")
 
-    print("\nRunning forward and backward on random inputs:", flush=True)
-    command = [str(tools / "gradfuse-run"), PROGRAM, "--check", *flags]
+    print(f"\nRunning forward and backward on {DEVICES[options.device]}, with random inputs.")
+    print("Errors against the interpreter in f64:", flush=True)
+    flags += [f"--device={options.device}", "--check"]
+    command = [str(tools / "gradfuse-run"), PROGRAM, *flags]
     return subprocess.run(command, cwd=ROOT, check=False).returncode
 
 

@@ -69,7 +69,7 @@ using Argument = std::variant<View, SizeExpr, TensorMap, StatusArgument>;
 
 struct Kernel {
   std::string name;   ///< The `extern "C"` entry.
-  std::string source; ///< CUDA C++ that includes only runtime/device's headers.
+  std::string source; ///< CUDA C++ on runtime/device, or LLVM bitcode for cpu.
   std::string cubin;  ///< Empty unless the plan carries its binaries.
 };
 

@@ -19,7 +19,7 @@ enum class Matmul : uint8_t {
 };
 
 struct CompileOptions {
-  /// A GPU architecture, as `Device::target` gives it.
+  /// A GPU architecture or "cpu", as `Device::target` gives it.
   std::string target = "sm_80";
   /// The function to compile, if several are public.
   std::string entry = {};

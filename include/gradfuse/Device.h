@@ -28,7 +28,7 @@ public:
   static Result<Device> cuda(const CudaOptions &options = {});
 
   const std::string &name() const;
-  /// The target to compile for: "sm_80", "sm_90a", ...
+  /// The target to compile for: "sm_80", "sm_90a", ..., or "cpu".
   const std::string &target() const;
   Place place() const;
 

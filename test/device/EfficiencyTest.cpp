@@ -1,37 +1,16 @@
 // What ptxas and the simulator say of a real layer's products, under the
 // heaviest epilogues.
 #include "runtime/jit/Jit.h"
+#include "test/device/Disassemble.h"
 #include "test/device/LayerProducts.h"
 #include "test/device/ProductCase.h"
 
 #include <gtest/gtest.h>
 
-#include <cstdio>
-#include <filesystem>
-#include <fstream>
-#include <unistd.h>
-
 namespace gradfuse::test {
 namespace {
 
 using cuda::ProductProblem;
-
-std::string disassemble(const std::string &cubin) {
-  const std::filesystem::path path =
-      testing::TempDir() + "gradfuse-" + std::to_string(getpid()) + ".cubin";
-  std::ofstream(path, std::ios::binary) << cubin;
-  const std::string command =
-      "'" GRADFUSE_NVDISASM "' -c '" + path.string() + "'";
-  std::string text;
-  // NOLINTNEXTLINE(bugprone-command-processor): both paths are the test's own.
-  if (FILE *pipe = popen(command.c_str(), "r")) {
-    for (int c = fgetc(pipe); c != EOF; c = fgetc(pipe))
-      text += static_cast<char>(c);
-    pclose(pipe);
-  }
-  std::filesystem::remove(path);
-  return text;
-}
 
 class Efficiency : public testing::TestWithParam<TileUnderTest> {
 protected:
@@ -108,7 +87,7 @@ TEST_P(Efficiency, ActivationGradient) { check(layer().activationGradient()); }
 TEST_P(Efficiency, WeightGradient) { check(layer().weightGradient()); }
 
 TEST_P(Efficiency, UsesTheInstructionsOfItsKind) {
-  if (!std::filesystem::exists(GRADFUSE_NVDISASM))
+  if (!canDisassemble())
     GTEST_SKIP() << "nvdisasm was not found";
   using Names = std::vector<std::string>;
   const std::string code = disassemble(compile(layer().up()).cubin);

@@ -2,14 +2,11 @@
 // it.
 #include "gradfuse/Compiler.h"
 #include "runtime/Access.h"
-#include "runtime/files/Files.h"
+#include "test/device/Disassemble.h"
 #include "tools/cli/Costs.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-
-#include <cstdlib>
-#include <filesystem>
 
 using namespace gradfuse;
 using namespace gradfuse::cli;
@@ -20,20 +17,6 @@ namespace {
 constexpr int64_t kTokens = 32768, kRows = 8 * kTokens;
 constexpr int64_t kWidth = 2048, kHidden = 768, kExperts = 128;
 constexpr int64_t kRouterFlops = 2 * kTokens * kWidth * kExperts;
-
-std::string disassemble(const std::string &cubin, const std::string &name) {
-  std::string stem = testing::TempDir() + "gradfuse-budget-" +
-                     std::to_string(getpid()) + "-" + name;
-  EXPECT_TRUE(files::writeWhole(stem + ".cubin", cubin));
-  std::string command =
-      "'" GRADFUSE_NVDISASM "' -c '" + stem + ".cubin' > '" + stem + ".sass'";
-  // NOLINTNEXTLINE(bugprone-command-processor)
-  EXPECT_EQ(std::system(command.c_str()), 0) << command;
-  std::string sass = *files::read(stem + ".sass", size_t{1} << 28);
-  for (const char *suffix : {".cubin", ".sass"})
-    std::filesystem::remove(stem + suffix);
-  return sass;
-}
 
 class BudgetTest : public testing::TestWithParam<std::string> {};
 
@@ -62,10 +45,10 @@ TEST_P(BudgetTest, Qwen3) {
     // ptxas says so when it serialises wgmma or ignores setmaxnreg.
     EXPECT_THAT(binary.log, testing::Not(HasSubstr("(C75")));
     flops += issued.matmulFlops;
-    if (issued.matmulFlops == 0)
+    if (issued.matmulFlops == 0 || !test::canDisassemble())
       continue;
 
-    std::string sass = disassemble(binary.cubin, name);
+    std::string sass = test::disassemble(binary.cubin);
     auto has = [&](const char *opcode) {
       return sass.find(opcode) != std::string::npos;
     };
@@ -82,6 +65,8 @@ TEST_P(BudgetTest, Qwen3) {
   }
   // Each product once forward and twice backward: none is computed again.
   EXPECT_EQ(flops, 3 * (kRouterFlops + 2 * kRows * kWidth * 3 * kHidden));
+  if (!test::canDisassemble())
+    GTEST_SKIP() << "nvdisasm was not found, so no SASS was read";
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, BudgetTest,

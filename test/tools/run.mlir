@@ -43,7 +43,7 @@
 // RUN: %{run} dump/*-gf-fuse.mlir --device=ref --grad && %{expect} --check-prefixes=X,W,FORWARD
 
 // RUN: %{run} %s 2>&1 | FileCheck %s --check-prefix=AUTO && %{expect} --check-prefix=FORWARD
-// AUTO: running on {{cuda|sim}}
+// AUTO: running on {{cuda|cpu}}
 
 // RUN: %{run} %s --device=sim --bench=3 2>&1 | FileCheck %s --check-prefix=BENCH
 // RUN: %{run} %s --device=ref --bench=3 2>&1 | FileCheck %s --check-prefix=BENCH
