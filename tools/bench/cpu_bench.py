@@ -25,6 +25,7 @@ from runner import Runner, RunnerError
 from workloads import ROOT, CrossEntropy, Head, Moe, Product, SwiGlu, Workload, compile_plan
 
 CEILING = Product("forward", 1, 2048, 2048, 2048)
+CEILINGS = {"ceiling": "the ceiling", "oneDNN": "oneDNN's"}
 OURS, UNFUSED, ONE_THREAD, MORE_TOKENS = "gradfuse", "no-fuse", "one-thread", "10x-tokens"
 OPTIONAL = ("grouped_mm", "loop", "eager", "compiled", UNFUSED, ONE_THREAD, MORE_TOKENS)
 # Long enough for the last contender's threads to stop spinning.
@@ -98,9 +99,11 @@ class Contest:
             peer.run()
         self.add(name, peer.run, workload.flops(), peer.memory())
 
-    def take_turns(self, ceiling: Callable[[], float]) -> None:
-        self.timers["ceiling"] = lambda: min(ceiling(), ceiling())
-        self.figures["ceiling"] = Figures(CEILING.flops, 0, 0)
+    def add_ceiling(self, name: str, product: Callable[[], float]) -> None:
+        self.timers[name] = lambda: min(product(), product())
+        self.figures[name] = Figures(CEILING.flops, 0, 0)
+
+    def take_turns(self) -> None:
         for _ in range(self.options.rounds):
             for name, timer in self.timers.items():
                 time.sleep(PAUSE_SECONDS)
@@ -130,7 +133,11 @@ def run_row(name: str, options: argparse.Namespace) -> dict[str, Figures]:
         rivals = {rival: peer for rival, peer in rivals.items() if rival not in options.skip}
         for rival, peer in rivals.items():
             contest.add_peer(rival, workload, peer)
-        contest.take_turns(peers.library_product(CEILING, "f32", "cpu"))
+        contest.add_ceiling("ceiling", peers.library_product(CEILING, "f32", "cpu"))
+        # MKL, PyTorch's usual BLAS, is far from the peak on AMD's processors.
+        if torch.backends.mkldnn.is_available():
+            contest.add_ceiling("oneDNN", peers.onednn_product(CEILING))
+        contest.take_turns()
 
         print(heading)
         print_figures(contest.figures, list(rivals))
@@ -145,7 +152,7 @@ def print_figures(figures: dict[str, Figures], rivals: list[str]) -> None:
     for name, each in figures.items():
         spread = f"({min(each.samples):.0f}, {max(each.samples):.0f})"
         line = f"  {name:12}{each.ms:9.1f}{spread:>16}"
-        if name == "ceiling":
+        if name in CEILINGS:
             print(f"{line}{each.gflops:20.0f}")
             continue
         rate = f"{each.gflops:.0f}" if each.flops else ""
@@ -160,7 +167,8 @@ def print_figures(figures: dict[str, Figures], rivals: list[str]) -> None:
             share = ours.working_bytes / figures[best].working_bytes
             verdicts.append(f"{share:.2f}x its working memory")
     if ours.flops:
-        verdicts.append(f"{ours.gflops / figures['ceiling'].gflops:.0%} of the ceiling")
+        for name in (each for each in CEILINGS if each in figures):
+            verdicts.append(f"{ours.gflops / figures[name].gflops:.0%} of {CEILINGS[name]}")
     print(f"  {'; '.join(verdicts)}", flush=True)
 
 

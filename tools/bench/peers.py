@@ -226,3 +226,9 @@ def library_product(product: Product, type_: str, device: str) -> Callable[[], f
     b = operand(product.k, product.n, product.transpose_b)
     out = a @ b
     return partial(milliseconds, partial(torch.matmul, a, b, out=out), a.is_cuda)
+
+
+def onednn_product(product: Product) -> Callable[[], float]:
+    """The same for oneDNN in f32, on operands that are in its own layout already."""
+    a, b = (torch.randn(rows, product.k).to_mkldnn() for rows in (product.m, product.n))
+    return partial(milliseconds, partial(F.linear, a, b), on_gpu=False)
