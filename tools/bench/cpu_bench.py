@@ -22,14 +22,13 @@ import heap
 import peers
 import torch
 from runner import Runner, RunnerError
-from workloads import ROOT, CrossEntropy, Head, Moe, Product, SwiGlu, Workload, compile_plan
+from workloads import ROOT, CrossEntropy, Head, Linear, Moe, Product, SwiGlu, Workload, compile_plan
 
 CEILING = Product("forward", 1, 2048, 2048, 2048)
 CEILINGS = {"ceiling": "the ceiling", "oneDNN": "oneDNN's"}
 OURS, UNFUSED, ONE_THREAD, MORE_TOKENS = "gradfuse", "no-fuse", "one-thread", "10x-tokens"
 OPTIONAL = ("grouped_mm", "loop", "eager", "compiled", UNFUSED, ONE_THREAD, MORE_TOKENS)
-# Long enough for the last contender's threads to stop spinning.
-PAUSE_SECONDS = 0.03
+PAUSE_SECONDS = 0.02
 
 
 class Row(NamedTuple):
@@ -45,6 +44,7 @@ ROWS = {
     "moe32-bf16": Row(replace(WIDE, type="bf16")),
     "moe128-bf16": Row(replace(FINE, type="bf16")),
     "head": Row(Head("f32", 2048, width=1024, classes=50304)),
+    "linear": Row(Linear("f32", 2048, width=2048), (ONE_THREAD,)),
     "swiglu": Row(SwiGlu("f32", 8192, hidden=4096)),
     "cross-entropy": Row(CrossEntropy("f32", 2048, classes=32768)),
 }
@@ -65,6 +65,15 @@ class Figures:
     @property
     def gflops(self) -> float:
         return self.flops / self.ms / 1e6
+
+
+def wait_until_idle() -> None:
+    """The last contender's threads spin for a while: OpenMP's for up to 200 ms."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - before < PAUSE_SECONDS / 10:
+            return
 
 
 class Contest:
@@ -88,9 +97,11 @@ class Contest:
         threads = 1 if name == ONE_THREAD else self.options.threads
         runner = self.stack.enter_context(Runner(self.options.build, threads=threads))
         runner.load(plan)
-        # The first step is the one that touches the outputs, the pool and the threads' buffers.
-        growth = heap.peak_growth(partial(runner.bind, inputs), runner.run)
-        peak = growth - sum(tensor.nbytes for tensor in inputs.values())
+        # The outputs, the pool and the threads' scratch all stay allocated after a step.
+        before = heap.allocated_bytes() + sum(tensor.nbytes for tensor in inputs.values())
+        runner.bind(inputs)
+        runner.run()
+        peak = heap.allocated_bytes() - before
         self.add(name, runner.run, workload.flops(), (peak, peak - workload.output_bytes()))
         return runner
 
@@ -106,7 +117,7 @@ class Contest:
     def take_turns(self) -> None:
         for _ in range(self.options.rounds):
             for name, timer in self.timers.items():
-                time.sleep(PAUSE_SECONDS)
+                wait_until_idle()
                 self.figures[name].samples.append(timer())
 
 
@@ -163,7 +174,7 @@ def print_figures(figures: dict[str, Figures], rivals: list[str]) -> None:
     if rivals:
         best = min(rivals, key=lambda name: figures[name].ms)
         verdicts.append(f"{figures[best].ms / ours.ms:.2f}x the speed of the best peer, {best}")
-        if ours.flops:
+        if ours.flops and figures[best].working_bytes:
             share = ours.working_bytes / figures[best].working_bytes
             verdicts.append(f"{share:.2f}x its working memory")
     if ours.flops:

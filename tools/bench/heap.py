@@ -1,4 +1,4 @@
-"""Sets glibc's allocator for fair timing, and measures memory as Linux counts it."""
+"""Sets glibc's allocator for fair timing, and measures memory."""
 
 import ctypes
 import re
@@ -14,6 +14,18 @@ def keep_pages() -> None:
     """By default each large tensor is mapped anew, and PyTorch loses half its time to faults."""
     LIBC.mallopt(M_MMAP_MAX, 0)
     LIBC.mallopt(M_TRIM_THRESHOLD, NEVER)
+
+
+class MallInfo(ctypes.Structure):
+    NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in NAMES.split()]
+
+
+def allocated_bytes() -> int:
+    """What malloc has handed out, to any thread, and not had back."""
+    LIBC.mallinfo2.restype = MallInfo
+    info = LIBC.mallinfo2()
+    return info.uordblks + info.hblkhd
 
 
 def resident_bytes(field: str) -> int:

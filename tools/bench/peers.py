@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from runner import Runner
 from torch import Tensor
-from workloads import CrossEntropy, Head, Labels, Moe, Product, SwiGlu, Workload
+from workloads import CrossEntropy, Head, Labels, Linear, Moe, Product, SwiGlu, Workload
 
 Tensors = dict[str, Tensor]
 Layer = Callable[..., Tensor]
@@ -95,6 +95,10 @@ def moe_loop(
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), labels)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    return F.linear(x, weight)
 
 
 def head(x: Tensor, head: Tensor, labels: Tensor) -> Tensor:
@@ -182,7 +186,12 @@ def make_peers(workload: Workload, inputs: Tensors) -> dict[str, Peer]:
     """By name. The one called "compiled" compiles when it first runs."""
     compile_ = partial(torch.compile, dynamic=False)
     if not isinstance(workload, Moe):
-        layers: dict[type, Layer] = {Head: head, SwiGlu: swiglu, CrossEntropy: cross_entropy}
+        layers: dict[type, Layer] = {
+            Head: head,
+            Linear: linear,
+            SwiGlu: swiglu,
+            CrossEntropy: cross_entropy,
+        }
         layer = layers[type(workload)]
         return {"eager": Peer(layer, inputs), "compiled": Peer(compile_(layer), inputs)}
 

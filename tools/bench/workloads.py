@@ -153,6 +153,30 @@ func.func @head(%x: !x {{gf.grad}}, %head: !head {{gf.grad}}, %labels: tensor<?x
 
 
 @dataclass(frozen=True)
+class Linear(Workload):
+    width: int
+
+    def program(self) -> str:
+        return f"""
+!x = {self.tensor("?", self.width)}
+!w = {self.tensor(self.width, self.width)}
+func.func @linear(%x: !x {{gf.grad}}, %weight: !w {{gf.grad}}) -> (!x {{gf.name = "out"}}) {{
+  %out = gf.linear %x, %weight : (!x, !w) -> !x
+  return %out : !x
+}}"""
+
+    def inputs(self) -> dict[str, Normal | Labels]:
+        return {
+            "x": Normal((self.tokens, self.width)),
+            "weight": Normal((self.width, self.width), self.width**-0.5),
+            "grad.out": Normal((self.tokens, self.width)),
+        }
+
+    def products(self) -> list[Product]:
+        return linear_products(1, self.tokens, self.width, self.width)
+
+
+@dataclass(frozen=True)
 class SwiGlu(Workload):
     hidden: int
 
