@@ -13,7 +13,7 @@ using namespace gradfuse;
 namespace lm {
 namespace {
 
-constexpr float kPeakRate = 3e-3F;
+constexpr float kPeakRate = 1e-3F;
 constexpr float kWarmUpSteps = 10;
 /// A prime, so that stepping by it visits every place in the text once.
 constexpr uint64_t kSampleStride = 2654435761;

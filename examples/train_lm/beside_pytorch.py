@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LIMIT = 0.01
 # As in model.mlir, adamw.mlir and Trainer.cpp.
 CONTEXT, CHOSEN, BLOCKS, BALANCE_WEIGHT, NORM_EPSILON = 8, 2, 2, 0.01, 1e-6
-PEAK_RATE, WARM_UP_STEPS, BETAS, DECAY = 3e-3, 10, (0.9, 0.95), 0.01
+PEAK_RATE, WARM_UP_STEPS, BETAS, DECAY = 1e-3, 10, (0.9, 0.95), 0.01
 SAMPLE_STRIDE = 2654435761
 
 
