@@ -1,8 +1,11 @@
 """Which of gradfuse's devices serves the tensors on one of PyTorch's."""
 
+import ctypes
 import functools
+import importlib.util
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 
@@ -20,14 +23,37 @@ def _read_simulation() -> bool:
 simulating = _read_simulation()
 
 
+# PyTorch's device, the number of CPU threads or else 0, and whether it is simulated.
+Place: TypeAlias = tuple[torch.device, int, bool]
+
+
+def find_place(tensor: torch.Tensor) -> Place:
+    if tensor.is_cpu and not simulating:
+        return tensor.device, torch.get_num_threads(), False
+    return tensor.device, 0, tensor.is_cpu
+
+
+def _load_nvrtc_from_pip() -> None:
+    """The runtime finds an NVRTC that is loaded, but would not look among Python's packages."""
+    nvidia = importlib.util.find_spec("nvidia")
+    # The driver may be too old for any other than the one that came with PyTorch.
+    major = (torch.version.cuda or "1?").partition(".")[0]
+    for folder in (nvidia and nvidia.submodule_search_locations) or ():
+        for library in Path(folder).glob(f"*/lib/libnvrtc.so.{major}"):
+            ctypes.CDLL(str(library))
+            return
+
+
 @functools.cache
-def open_device(device: torch.device, simulated: bool) -> Device:
+def open_device(place: Place) -> Device:
+    device, threads, simulated = place
+    if threads:
+        return Device.cpu(threads)
+    _load_nvrtc_from_pip()
     if simulated:
         # Once the simulator is loaded, PyTorch would take it for the driver. It looks only once.
         torch.cuda.is_available()
         return Device.cuda(0, str(Path(__file__).with_name("simulator.so")))
-    if device.type == "cpu":
-        return Device.cpu(torch.get_num_threads())
     if device.type == "cuda" and torch.version.cuda:
         return Device.cuda(device.index, "libcuda.so.1")
     raise Error(f"expected tensors on the CPU or on an NVIDIA GPU, found them on {device}")

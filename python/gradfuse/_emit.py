@@ -1,5 +1,6 @@
 """Adds ops to the graph that is being traced. The generated gradfuse.ops calls this."""
 
+import functools
 import math
 import operator
 import struct
@@ -27,6 +28,7 @@ class Tracing:
 current: ContextVar[Tracing] = ContextVar("gradfuse_tracing")
 
 _LIBRARIES = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
+_NUMBERS = (bool, torch.bool), (int, torch.int64), (float, torch.float32)
 _FLOAT_BITS = {  # Of infinity and of a NaN; the sign is the top bit.
     torch.float32: (0x7F800000, 0x7FC00000),
     torch.bfloat16: (0x7F80, 0x7FC0),
@@ -48,8 +50,20 @@ def spell_flag(value: bool) -> str | None:
     return "unit" if value else None
 
 
-def spell_list(values: Sequence[int]) -> str:
-    items = ", ".join(str(operator.index(value)) for value in values)
+def _count_from_first(axis: int, of: Value | Sequence[Value]) -> int:
+    """A negative axis counts from the last. What is amiss is left for the op to report."""
+    value = of[0] if isinstance(of, Sequence) and of else of
+    axis, rank = operator.index(axis), getattr(value, "ndim", 0)
+    return axis + rank if -rank <= axis < 0 else axis
+
+
+def spell_axis(axis: int, of: Value | Sequence[Value]) -> str:
+    return spell_integer(_count_from_first(axis, of))
+
+
+def spell_axes(axes: int | Sequence[int], of: Value) -> str:
+    listed = [axes] if isinstance(axes, int) else axes
+    items = ", ".join(str(_count_from_first(axis, of)) for axis in listed)
     return f"array<i64: {items}>" if items else "array<i64>"
 
 
@@ -95,27 +109,33 @@ def _find_origin() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def _fits(number: float, dtype: torch.dtype) -> bool:
-    """Whether an element of `dtype` holds `number` as well as an f32 does."""
-    if dtype == torch.float32 or not math.isfinite(number):
+def _fits(operand: Operand, dtype: torch.dtype) -> bool:
+    """Whether an element of `dtype` holds `operand` as well as an f32 does."""
+    if isinstance(operand, Value):
+        return operand.dtype == dtype or not operand.dtype.is_floating_point
+    if dtype == torch.float32 or not math.isfinite(operand):
         return True
-    mantissa, exponent = math.frexp(number)
+    mantissa, exponent = math.frexp(operand)
     if dtype == torch.bfloat16:
         return (mantissa * 2**8).is_integer()
     return (mantissa * 2**11).is_integer() and -14 < exponent <= 16
 
 
+def _get_standing(operand: Operand) -> tuple[tuple[int, int], torch.dtype]:
+    """Floats outrank integers and those masks; then tensors outrank scalars and those numbers."""
+    if isinstance(operand, Value):
+        dtype, weight = operand.dtype, 2 if operand.ndim else 1
+    else:
+        dtype, weight = next(to for of, to in _NUMBERS if isinstance(operand, of)), 0
+    return (dtype.is_floating_point + (dtype != torch.bool), weight), dtype
+
+
 def _promote(peers: list[Operand]) -> torch.dtype:
     """The type that PyTorch gives these operands' result."""
-    dtype = torch.bool
-    for value in peers:
-        if isinstance(value, Value):
-            dtype = torch.promote_types(dtype, value.dtype)
-    if not dtype.is_floating_point and any(isinstance(each, float) for each in peers):
-        return torch.float32
-    if dtype == torch.bool and any(type(each) is int for each in peers):
-        return torch.int64
-    return dtype
+    standings = [_get_standing(each) for each in peers]
+    highest = max((rank for rank, _ in standings), default=None)
+    deciding = (dtype for rank, dtype in standings if rank == highest)
+    return functools.reduce(torch.promote_types, deciding, torch.bool)
 
 
 def _convert(operand: Operand, dtype: torch.dtype) -> Value:
@@ -132,7 +152,8 @@ def _check_operand(tracing: Tracing, op: str, name: str, operand: object) -> Non
         if operand._graph is not tracing.graph:
             raise Error(f"'{name}' of gf.{op} is left over from another trace")
     elif name not in gradfuse.ops._PEERS or not isinstance(operand, int | float):
-        raise TypeError(f"'{name}' of gf.{op}: expected a traced tensor, found {operand!r}")
+        found = "None, which is what a dynamic size reads as" if operand is None else repr(operand)
+        raise TypeError(f"'{name}' of gf.{op}: expected a traced tensor, found {found}")
 
 
 def emit(
@@ -153,11 +174,10 @@ def emit(
 
     peers = [operand for name, operand in operands if name in gradfuse.ops._PEERS]
     promoted = computed = _promote(peers)
-    # PyTorch does not round a Python number to 16 bits before it multiplies by it.
-    numbers = [each for each in peers if not isinstance(each, Value)]
+    # PyTorch does not round a number or a scalar to 16 bits before it multiplies by it.
     is_comparison = results[0][1] == "i1"
     if promoted.is_floating_point and not is_comparison:
-        computed = promoted if all(_fits(each, promoted) for each in numbers) else torch.float32
+        computed = promoted if all(_fits(each, promoted) for each in peers) else torch.float32
 
     values = []
     for name, operand in operands:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradfuse import _devices
+from gradfuse._autograd import Gradfuse
+from gradfuse._devices import find_place
 from gradfuse._native import Error
-from gradfuse._opaque import OpaquePhases
-from gradfuse._step import Gradfuse, Phases, Program, Step, get_step
+from gradfuse._opaque import needs_dispatch
+from gradfuse._step import Program, Step, get_step
 
 
 class Variant(NamedTuple):
@@ -53,7 +54,7 @@ class Function(abc.ABC):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return call_in_graph(self._handle, *args, **kwargs)
-        return self._run(self._bind(args, kwargs), in_graph=False)
+        return self._run(args, kwargs)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         if len(args) == self._arity and not kwargs:
@@ -66,30 +67,28 @@ class Function(abc.ABC):
     def _select(self, args: Sequence[Any], autocast: torch.dtype | None, symbolic: bool) -> Variant:
         """With `symbolic`, sizes may be torch.compile's symbols."""
 
-    def _run(self, args: Sequence[Any], in_graph: bool) -> Any:
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args = self._bind(args, kwargs)
         tensors = [each for each in args if isinstance(each, Tensor)]
         if not tensors:
             raise Error(f"{self.__name__}: expected at least one tensor among the arguments")
-        device = tensors[0].device
         kind = "cpu" if tensors[0].is_cpu else "cuda"
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        program, steps, returns_tuple, casts = self._select(args, autocast, in_graph)
+        dispatched = needs_dispatch(tensors)
+        if dispatched and any(each.is_nested for each in tensors):
+            raise Error(f"{self.__name__}: expected strided tensors, found a nested one")
+        program, steps, returns_tuple, casts = self._select(args, autocast, dispatched)
 
         recording = program.differentiable and torch.is_grad_enabled()
-        wanted = [recording and each.requires_grad for each in tensors]
-        key = (device, _devices.simulating, *wanted)
-        step = steps.get(key)
-        if step is None:
-            step = steps[key] = get_step(program, wanted, device)
+        key = tuple([recording and each.requires_grad for each in tensors]), find_place(tensors[0])
+        step = steps.get(key) or steps.setdefault(key, get_step(program, *key))
 
-        phases: Phases = OpaquePhases(step) if in_graph else step
         # Also with no gradient wanted, so that autograd refuses a forward-mode tangent.
-        results = Gradfuse.apply((step, phases, casts), *tensors)
+        results = Gradfuse.apply((step, casts, dispatched), *tensors)
         return results if returns_tuple or len(results) != 1 else results[0]
 
 
 @torch.compiler.allow_in_graph
 def call_in_graph(handle: str, /, *args: Any, **kwargs: Any) -> Any:
     """Dynamo records this call unread. Tracing it then leaves one operator for each phase."""
-    function = _functions[handle]
-    return function._run(function._bind(args, kwargs), in_graph=True)
+    return _functions[handle]._run(args, kwargs)

@@ -3,6 +3,9 @@
 import functools
 import inspect
 import itertools
+import reprlib
+import sys
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, overload
 
@@ -20,6 +23,7 @@ from gradfuse._value import Value
 Dynamic = frozenset[int]
 
 _MAX_GUESSES = 256
+_SUSPICIOUS_TRACE_COUNT = 32
 
 
 def _describe(args: Sequence[Any], dynamic: Dynamic, symbolic: bool) -> tuple[Any, ...]:
@@ -33,6 +37,11 @@ def _describe(args: Sequence[Any], dynamic: Dynamic, symbolic: bool) -> tuple[An
         else:
             key += type(each), each
     return tuple(key)
+
+
+def _are_equally_long(args: Sequence[Any], positions: Dynamic) -> bool:
+    rows = [args[index].shape[0] for index in positions]
+    return rows[:-1] == rows[1:]
 
 
 def _make_concrete(value: Any) -> Any:
@@ -76,15 +85,26 @@ class _Traced(Function):
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise Error(f"{self.__name__}: expected named parameters, found {parameter}")
             self._positional += parameter.kind != parameter.KEYWORD_ONLY
+        if self._names[:1] == ["self"]:
+            raise Error(
+                f"{self.__name__} is a method: jit a function that takes the weights instead"
+            )
         names = [dynamic] if isinstance(dynamic, str) else dynamic
         for name in names or ():
             if name not in self._names:
                 raise Error(f"dynamic: expected one of {', '.join(self._names)}, found {name!r}")
         self._dynamic = None if names is None else frozenset(map(self._names.index, names))
 
-    def __reduce__(self) -> str:
-        """Pickles by name, as a function does."""
-        return self._function.__qualname__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles by name, as a function does: its own, or else the wrapped function's."""
+        name = self._function.__qualname__
+        named: object = sys.modules[self.__module__]
+        for part in name.split("."):
+            named = getattr(named, part, named)
+        if named is self:
+            return name
+        dynamic = None if self._dynamic is None else [self._names[at] for at in self._dynamic]
+        return _Traced, (self._function, dynamic, self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling() and _emit.current.get(None) is not None:
@@ -99,9 +119,16 @@ class _Traced(Function):
                 variant = variants.get((autocast, _describe(args, dynamic, symbolic)))
             except TypeError:
                 break  # Tracing says which argument cannot be hashed.
-            if variant:
+            # A guess holds only for arguments that are equally long; one row may be broadcast.
+            if variant and (self._dynamic is not None or _are_equally_long(args, dynamic)):
                 return variant
         dynamic, variant = self._find_trace(args, autocast)
+        if sum(map(len, self._variants.values())) + 1 == _SUSPICIOUS_TRACE_COUNT:
+            warnings.warn(
+                f"{self.__name__} has been compiled {_SUSPICIOUS_TRACE_COUNT} times. Pass a number "
+                "that changes as a tensor, and let only the first axis of a tensor vary.",
+                stacklevel=5,
+            )
         key = (autocast, _describe(args, dynamic, symbolic))
         return self._variants.setdefault(dynamic, {}).setdefault(key, variant)
 
@@ -129,7 +156,7 @@ class _Traced(Function):
             if not _is_constant(given):
                 raise TypeError(
                     f"argument '{name}': expected a tensor, or else a number, a string, a dtype, "
-                    f"None or a tuple of those, found a {type(given).__name__}"
+                    f"None or a tuple of such constants, found {reprlib.repr(given)}"
                 )
             return given
         shape = [None if is_dynamic and not at else int(n) for at, n in enumerate(given.shape)]

@@ -1,19 +1,20 @@
-"""A step's two phases as PyTorch operators, for the graphs of torch.compile."""
+"""A step's two phases as PyTorch operators, for torch.compile and other dispatch modes."""
 
-import hashlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gradfuse._native import Error
 from gradfuse._step import Spec, Step
 
-# A graph may be cached on disk, so it names a step by its program and by the size of what it
-# saves, which another release may change.
+# A graph names a step by its key.
 _steps: dict[str, Step] = {}
+
+_PLAIN = {Tensor, torch.nn.Parameter}
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
@@ -24,26 +25,35 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class OpaquePhases:
-    def __init__(self, step: Step) -> None:
-        self._key = hashlib.sha256(repr((step.key, step.saved_words)).encode()).hexdigest()
-        _steps[self._key] = step
+def needs_dispatch(tensors: Sequence[Tensor]) -> bool:
+    """Whether a mode or a tensor subclass has to see the call."""
+    return is_in_torch_dispatch_mode() or not _PLAIN.issuperset(map(type, tensors))
 
-    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return _forward(self._key, list(inputs))
 
-    def backward(self, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
-        return _backward(self._key, list(tensors), list(rows))
+def forward(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:
+    _steps[step.key] = step
+    return _forward(step.key, list(inputs))
+
+
+def backward(step: Step, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
+    _steps[step.key] = step
+    return _backward(step.key, list(tensors), list(rows))
+
+
+def _find_step(key: str) -> Step:
+    if key not in _steps:
+        raise Error("a graph that calls gradfuse runs only in the process that traced it")
+    return _steps[key]
 
 
 @torch.library.custom_op("gradfuse::forward", mutates_args=())
 def _forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
-    return _steps[key].forward(inputs)
+    return _find_step(key).forward(inputs)
 
 
 @torch.library.custom_op("gradfuse::backward", mutates_args=())
 def _backward(key: str, tensors: list[Tensor], rows: list[int]) -> list[Tensor]:
-    return _steps[key].backward(tensors, rows)
+    return _find_step(key).backward(tensors, rows)
 
 
 def _bind_symbols(step: Step, rows: Sequence[int]) -> dict[int, int]:
@@ -75,7 +85,7 @@ def _evaluate(postfix: list[tuple[str, int]], symbols: dict[int, int]) -> int:
 
 @_forward.register_fake
 def _describe_forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
-    step = _steps[key]
+    step = _find_step(key)
     for spec, each in zip(step.inputs, inputs, strict=True):
         if each.ndim != len(spec.sizes):
             raise Error(f"input '{spec.name}': expected rank {len(spec.sizes)}, found {each.ndim}")
@@ -87,5 +97,5 @@ def _describe_forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
 
 @_backward.register_fake
 def _describe_backward(key: str, tensors: list[Tensor], rows: list[int]) -> list[Tensor]:
-    step = _steps[key]
+    step = _find_step(key)
     return _allocate(step, step.gradients, _bind_symbols(step, rows))

@@ -1,15 +1,16 @@
-"""A program compiled for one device and one set of gradients, and its link to autograd."""
+"""A program compiled for one device and one set of gradients."""
 
 import hashlib
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-from gradfuse import _devices, _native
+from gradfuse import _native
+from gradfuse._devices import Place, open_device
 from gradfuse._native import Error, Role
 from gradfuse._types import DTYPES, spell_dtype
 
@@ -38,25 +39,15 @@ class Spec(NamedTuple):
     sizes: list[tuple[int, int]]
 
 
-class Phases(Protocol):
-    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Returns the results, and then the saved values as one tensor."""
-
-    def backward(self, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
-        """From the kept inputs, the saved values, the cotangents and each input's first size."""
-
-
 class Step:
-    def __init__(
-        self, key: str, program: Program, wanted: Sequence[bool], device: torch.device, staged: bool
-    ) -> None:
-        self.key, self.device, self._staged = key, device, staged
-        self._on_gpu = device.type == "cuda"
+    def __init__(self, program: Program, wanted: tuple[bool, ...], place: Place) -> None:
+        self.device, _, self._staged = place
+        self._on_gpu = self.device.type == "cuda"
         wrt = [name for name, flag in zip(program.arguments, wanted, strict=True) if flag]
-        opened = _devices.open_device(device, staged)
+        opened = open_device(place)
         self.target: str = opened.target
         self._native = _native.Step.compile(
-            opened, staged, program.source, program.name, wrt, **program.options._asdict()
+            opened, self._staged, program.source, program.name, wrt, **program.options._asdict()
         )
         self.inputs, self.results, cotangents, self.gradients = (
             [Spec(name, DTYPES[type], sizes) for name, type, sizes in self._native.describe(role)]
@@ -66,6 +57,9 @@ class Step:
         self.kept: list[int] = self._native.kept_inputs
         self.differentiated = _find_primals(cotangents, self.results)
         self.wrt = _find_primals(self.gradients, self.inputs)
+        # It may end up in a graph that is cached on disk, and another release may save more.
+        identity = program, wanted, place, self.kept, self.saved_words
+        self.key = hashlib.sha256(repr(identity).encode()).hexdigest()
 
     def _allocate(self, element: str, shape: list[int]) -> tuple[Tensor, object]:
         tensor = torch.empty(shape, dtype=DTYPES[element], device=self.device)
@@ -84,6 +78,7 @@ class Step:
         return 0, True
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Returns the results, and then the saved values as one tensor."""
         try:
             return self._native.forward(self._export(inputs), self._allocate, *self._get_queue())
         except (RuntimeError, BufferError):
@@ -102,6 +97,7 @@ class Step:
                 )
 
     def backward(self, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
+        """From the kept inputs, the saved values, the cotangents and each input's first size."""
         capsules = self._export(tensors)
         return self._native.backward(capsules, rows, self._allocate, *self._get_queue())
 
@@ -111,47 +107,10 @@ def _find_primals(gradients: list[Spec], primals: list[Spec]) -> list[int]:
     return [names.index(gradient.name) for gradient in gradients]
 
 
-_steps: weakref.WeakValueDictionary[str, Step] = weakref.WeakValueDictionary()
+_steps: weakref.WeakValueDictionary[Hashable, Step] = weakref.WeakValueDictionary()
 
 
-def get_step(program: Program, wanted: Sequence[bool], device: torch.device) -> Step:
+def get_step(program: Program, wanted: tuple[bool, ...], place: Place) -> Step:
     """Equal programs, such as those of a model's layers, share one compilation."""
-    staged = _devices.simulating and device.type == "cpu"
-    key = hashlib.sha256(repr((program, tuple(wanted), device, staged)).encode()).hexdigest()
-    step = _steps.get(key)
-    if step is None:
-        step = _steps[key] = Step(key, program, wanted, device, staged)
-    return step
-
-
-def _cast_floats(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Gives the float inputs the types that the program declares."""
-    return [
-        each.to(spec.dtype) if each.is_floating_point() and spec.dtype.is_floating_point else each
-        for each, spec in zip(inputs, step.inputs, strict=True)
-    ]
-
-
-class Gradfuse(torch.autograd.Function):
-    """Autograd's node. All that backward needs goes through the saved-tensor hooks."""
-
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Step, Phases, bool], *given: Tensor) -> tuple[Tensor, ...]:
-        step, phases, autocast = call
-        # Cast here, a float32 parameter gets a float32 gradient that was never rounded.
-        inputs = _cast_floats(step, given) if autocast else given
-        *results, saved = phases.forward(inputs)
-        ctx.save_for_backward(*[inputs[index] for index in step.kept], saved)
-        ctx.call = step, phases, [each.shape[0] if each.ndim else 0 for each in inputs]
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise Error("gradfuse has no second derivatives, so create_graph must be False")
-        step, phases, rows = ctx.call
-        tensors = [*ctx.saved_tensors, *[cotangents[index] for index in step.differentiated]]
-        gradients: list[Tensor | None] = [None] * (1 + len(rows))
-        for index, gradient in zip(step.wrt, phases.backward(tensors, rows), strict=True):
-            gradients[1 + index] = gradient
-        return tuple(gradients)
+    key = program, wanted, place
+    return _steps.get(key) or _steps.setdefault(key, Step(*key))

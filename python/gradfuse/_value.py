@@ -33,6 +33,12 @@ def _comparison(predicate: Any) -> Operator:
     return lambda lhs, rhs: gradfuse.ops.compare(lhs, rhs, predicate)
 
 
+def _require_mask(operand: object) -> Value:
+    if not isinstance(operand, Value) or operand.dtype != torch.bool:
+        raise Error(f"& and |: expected masks, found {operand!r}")
+    return operand
+
+
 class Value:
     """A tensor inside a function under `gradfuse.jit`. It has a type, but no elements.
 
@@ -62,6 +68,15 @@ class Value:
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = map(_comparison, ("eq", "ne"))  # type: ignore[assignment]
 
+    def __and__(self, other: Value) -> Value:
+        return gradfuse.ops.select(self, _require_mask(other), False)
+
+    def __or__(self, other: Value) -> Value:
+        return gradfuse.ops.select(self, True, _require_mask(other))
+
+    def __invert__(self) -> Value:
+        return gradfuse.ops.select(self, False, True)
+
     def __truediv__(self, other: Operand) -> Value:
         return gradfuse.ops.div(self._for_division_with(other), other)
 
@@ -81,7 +96,9 @@ class Value:
 
     def __pow__(self, exponent: int) -> Value:
         if exponent not in range(1, 9):
-            raise Error(f"**: expected a whole exponent from 1 to 8, found {exponent!r}")
+            raise Error(
+                f"**: expected a whole exponent from 1 to 8, found {exponent!r}; see ops.sqrt"
+            )
         base = self.float() if self.dtype.is_floating_point else self
         return math.prod([base] * (int(exponent) - 1), start=base).to(self.dtype)
 
@@ -118,7 +135,10 @@ class Value:
         return self.shape[axis]
 
     def _narrow(self, axis: int, item: int | slice) -> Value:
-        picked = range(self._get_static_size(axis))[item]
+        size = self._get_static_size(axis)
+        if isinstance(item, int) and not -size <= item < size:
+            raise IndexError(f"index {item} is outside axis {axis} of {self}")
+        picked = range(size)[item]
         if isinstance(picked, int):
             picked = range(picked, picked + 1)
         stop = max(picked.start, picked.stop)

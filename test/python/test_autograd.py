@@ -1,14 +1,20 @@
 """A compiled function behaves as a native op does."""
 
 import gc
+import subprocess
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from layers import assert_near, assert_same_step, eager_moe, leaf, moe, moe_inputs, run_step
 from torch.autograd import forward_ad
-from torch.utils.checkpoint import checkpoint
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import gradfuse
 from gradfuse import ops
@@ -79,6 +85,21 @@ def test_checkpointing(reentrant):
     expected = torch.autograd.grad(block(*inputs).sum(), inputs)
     checkpoint(block, *inputs, use_reentrant=reentrant).sum().backward()
     assert_near([each.grad for each in inputs], expected, tolerance=0)
+
+
+def test_selective_checkpointing_can_keep_the_results(monkeypatch):
+    def keep_ours():
+        return create_selective_checkpoint_contexts([torch.ops.gradfuse.forward.default])
+
+    def block(*inputs):
+        return checkpoint(
+            lambda *a: moe(*a).sin(), *inputs, use_reentrant=False, context_fn=keep_ours
+        )
+
+    inputs, calls, forward = moe_inputs(), [], gradfuse._step.Step.forward
+    monkeypatch.setattr(gradfuse._step.Step, "forward", lambda *a: calls.append(a) or forward(*a))
+    assert_same_step(block, lambda *a: eager_moe(*a).sin(), inputs)
+    assert len(calls) == 1
 
 
 def test_backward_reads_what_the_hooks_give_back():
@@ -176,13 +197,64 @@ def test_torch_compile_makes_one_graph_for_every_token_count(backend):
 
 def test_the_operators_describe_their_outputs_truly():
     inputs = moe_inputs(70)
-    step = moe(*inputs).grad_fn.call[0]
-    key = gradfuse._opaque.OpaquePhases(step)._key
+    step = moe(*inputs).grad_fn.step
     inputs = [each.detach() for each in inputs]
-    result, saved = step.forward(inputs)
+    result, saved = gradfuse._opaque.forward(step, inputs)
     tensors = [*(inputs[index] for index in step.kept), saved, result]
     for op, args in [
-        (torch.ops.gradfuse.forward, (key, inputs)),
-        (torch.ops.gradfuse.backward, (key, tensors, [len(each) for each in inputs])),
+        (torch.ops.gradfuse.forward, (step.key, inputs)),
+        (torch.ops.gradfuse.backward, (step.key, tensors, [len(each) for each in inputs])),
     ]:
         torch.library.opcheck(op.default, args, test_utils=["test_schema", "test_faketensor"])
+
+
+def test_a_dispatch_mode_sees_the_call():
+    graph = make_fx(lambda x, w: linear(x, w))(torch.zeros(5, 8), torch.zeros(3, 8))
+    inputs = torch.randn(5, 8), torch.randn(3, 8)
+    assert_near([graph(*inputs)], [F.linear(*inputs)])
+
+
+def test_a_tensor_subclass_sees_the_call():
+    a, b, w = torch.randn(5, 8), torch.randn(5, 8), torch.randn(3, 8)
+    both = linear(TwoTensor(a, b), w)
+    assert_near([both.a, both.b], [F.linear(a, w), F.linear(b, w)])
+
+
+def test_the_thread_count_follows_pytorch(compilations):
+    function, before = gradfuse.jit(lambda x: x + 1), torch.get_num_threads()
+    try:
+        for threads in (3, 1, 3):
+            torch.set_num_threads(threads)
+            assert function(torch.ones(1)).item() == 2
+    finally:
+        torch.set_num_threads(before)
+    assert len(compilations) == 2
+
+
+def test_threads_share_a_function():
+    function = gradfuse.jit(moe.__wrapped__)
+    inputs = [moe_inputs(tokens) for tokens in (3, 50, 200, 7)] * 8
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda each: run_step(function, each), inputs)
+    for step, each in zip(found, inputs, strict=True):
+        assert_near(step, run_step(moe, each), tolerance=0)
+
+
+FORK = """
+import os, signal, sys, time, torch
+from layers import moe, moe_inputs
+
+torch.set_num_threads(3)
+inputs = moe_inputs(300, width=64, hidden=64)
+for pause in (0, 0.05):  # The threads are spinning, and then asleep.
+    expected = moe(*inputs).tolist()
+    time.sleep(pause)
+    if not os.fork():
+        signal.alarm(60)
+        sys.exit(moe(*inputs).tolist() != expected)
+    assert os.wait()[1] == 0
+"""
+
+
+def test_a_forked_process_computes_and_exits():
+    subprocess.run([sys.executable, "-c", FORK], cwd=Path(__file__).parent, check=True)

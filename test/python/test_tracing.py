@@ -1,11 +1,13 @@
+import itertools
 import math
+import pickle
 import re
 import traceback
 
 import pytest
 import torch
 import torch.nn.functional as F
-from layers import ROOT, assert_near, assert_same_step, leaf
+from layers import ROOT, assert_near, assert_same_step, leaf, moe
 
 import gradfuse
 from gradfuse import ops
@@ -74,9 +76,40 @@ def test_operators_and_activations_match_pytorch():
     assert_same_step(gradfuse.jit(formula), formula, inputs)
 
 
-def test_a_python_number_is_not_rounded_to_16_bits():
+@pytest.mark.parametrize("factor", [1.702, torch.tensor(1.702)])
+def test_a_scalar_is_not_rounded_to_16_bits(factor):
     x = torch.linspace(1, 2, 128).bfloat16()
-    assert torch.equal(gradfuse.jit(lambda x: x * 1.702)(x), x * 1.702)
+    assert torch.equal(gradfuse.jit(lambda x, by: x * by)(x, factor), x * 1.702)
+
+
+def test_types_are_promoted_as_in_pytorch():
+    def products(a, b):
+        raise Traced([(a * b).dtype, (b * 2).dtype, (b * 0.5).dtype])
+
+    types = torch.int32, torch.int64, torch.bfloat16, torch.float16, torch.float32
+    tensors = [torch.ones(shape, dtype=dtype) for dtype in types for shape in ([], [2])]
+    for a, b in itertools.product(tensors, repeat=2):
+        with pytest.raises(Traced) as found:
+            gradfuse.jit(products)(a, b)
+        with pytest.raises(Traced) as expected:
+            products(a, b)
+        assert found.value.args == expected.value.args, (a, b)
+
+
+def test_masks_combine():
+    def masks(x):
+        return (x > 0) & (x < 1), (x < 0) | (x > 1), ~(x > 0)
+
+    x = torch.tensor([-1, 0.5, 2])
+    assert torch.equal(torch.stack(gradfuse.jit(masks)(x)), torch.stack(masks(x)))
+
+
+def test_a_negative_axis_counts_from_the_last():
+    @gradfuse.jit
+    def found(x):
+        return ops.sum(ops.transpose(ops.concat([x, x * x], -1), [0, -1, -2]), -1)
+
+    assert_same_step(found, lambda x: torch.cat([x, x * x], -1).mT.sum(-1), [leaf(2, 3, 4)])
 
 
 def test_constants():
@@ -100,6 +133,31 @@ def test_arguments_that_go_with_the_tokens_are_dynamic_too(compilations):
         inputs = [bias, leaf(tokens, 6), leaf(6), torch.randint(6, [tokens])]
         assert_same_step(loss, expected, inputs)
     assert len(compilations) == 1
+
+
+def test_an_earlier_guess_does_not_rule_out_broadcasting():
+    add, x = gradfuse.jit(lambda a, b: a + b), torch.randn(5, 8)
+    assert torch.equal(add(x, x), x + x)
+    assert torch.equal(add(x, x[:1]), x + x[:1])
+
+
+def test_compiling_again_and_again_is_reported(monkeypatch):
+    monkeypatch.setattr(gradfuse._jit, "_SUSPICIOUS_TRACE_COUNT", 2)
+    scale, x = gradfuse.jit(lambda x, by: x * by), torch.ones(1)
+    scale(x, 2.0)
+    with pytest.warns(UserWarning, match="compiled 2 times") as caught:
+        scale(x, 3.0)
+    assert caught[0].filename == __file__
+
+
+def flip(x):
+    return x.T
+
+
+def test_pickling():
+    assert pickle.loads(pickle.dumps(moe)) is moe
+    twin, x = pickle.loads(pickle.dumps(gradfuse.jit(dynamic=[])(flip))), torch.randn(2, 3)
+    assert torch.equal(twin(x), x.T)
 
 
 def test_static_shapes_on_request():
@@ -149,6 +207,10 @@ WEIGHT = torch.ones(8)
         (lambda x: ops.concat([], 0), "at least one input"),
         (lambda x: x.reshape(-2, 4), "sizes of 0 or more"),
         (lambda x: x.to(torch.float64), "found torch.float64"),
+        (lambda x: x / x.shape[0], "what a dynamic size reads as"),
+        (lambda x: (x > 0) & x, "expected masks"),
+        (lambda x: ops.sum(x, -3), "found -3"),
+        (lambda self: self, "is a method"),
         (lambda x: None, "to return a traced tensor"),
     ],
 )

@@ -33,11 +33,12 @@ FAMILIES = {
         "kv_lora_rank": 16,
     },
 }
+BOTH = "gradfuse", "eager"
 
 
-def build(family, implementation):
+def build(family, implementation, **changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SHARED, **FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, **SHARED | FAMILIES[family] | changes)
     model = transformers.AutoModelForCausalLM.from_config(
         config, experts_implementation=implementation
     )
@@ -45,6 +46,14 @@ def build(family, implementation):
         if name.endswith("_proj_bias"):
             torch.nn.init.normal_(parameter, std=0.2)
     return model
+
+
+def make_experts(family, implementation, **changes):
+    return build(family, implementation, **changes).model.layers[0].mlp.experts
+
+
+def route(tokens=9):
+    return torch.randn(tokens, 32), torch.rand(tokens, 4).topk(2).indices, torch.rand(tokens, 2)
 
 
 def train_step(model):
@@ -83,13 +92,37 @@ def test_under_autocast_and_torch_compile():
             result = experts(x, choices, gates)
         return [result, *torch.autograd.grad(result.sum(), [x, gates, *experts.parameters()])]
 
-    ours, theirs = (
-        build("gpt_oss", kind).model.layers[0].mlp.experts for kind in ("gradfuse", "eager")
-    )
-    x, gates = torch.randn(9, 32, requires_grad=True), torch.rand(9, 2, requires_grad=True)
-    choices = torch.rand(9, 4).topk(2).indices
-    ours.limit = theirs.limit = 7.0  # Rounding would move values across a near one.
+    # Rounding would move values across a near limit.
+    ours, theirs = (make_experts("gpt_oss", by, swiglu_limit=7.0) for by in BOTH)
+    x, choices, gates = route()
+    x.requires_grad = gates.requires_grad = True
     found = step(torch.compile(ours, fullgraph=True, backend="aot_eager"))
     assert found[0].dtype == torch.float32
     assert_near(found, step(ours), tolerance=0)
     assert_near(found, step(theirs), tolerance=0.03)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_layers_share_a_graph_unless_their_settings_differ(dynamic):
+    torch.compiler.reset()
+    inputs = route()
+    for limit, stance in [(1.0, "default"), (1.0, "fail_on_recompile"), (0.25, "default")]:
+        ours, theirs = (make_experts("gpt_oss", by, swiglu_limit=limit) for by in BOTH)
+        compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+        with torch.compiler.set_stance(stance):
+            assert_near([compiled(*inputs)], [theirs(*inputs)])
+
+
+@pytest.mark.parametrize("activation", ["gelu", "gelu_new", "gelu_pytorch_tanh", "relu2"])
+def test_the_activation_is_the_model_s_own(activation):
+    ours, theirs = (make_experts("mixtral", by, hidden_act=activation) for by in BOTH)
+    inputs = route()
+    assert_near([ours(*inputs)], [theirs(*inputs)])
+
+
+def test_the_experts_of_other_ranks_are_skipped():
+    ours, theirs = (make_experts("mixtral", by) for by in BOTH)
+    x, choices, gates = route()
+    ours._is_expert_parallel = True
+    found = ours(x, choices.masked_fill(choices == 1, 4), gates)
+    assert_near([found], [theirs(x, choices, gates * (choices != 1))])

@@ -10,7 +10,7 @@ from generate import ROOT, Record, Records, get_instances, get_position, get_pro
 
 HEADER = '''"""The ops of the gf dialect, for use in a function under `gradfuse.jit`.
 
-`dtype` is the result's element type.
+`dtype` is the result's element type. A negative axis counts from the last.
 Generated from TableGen. Do not edit.
 """
 
@@ -28,7 +28,12 @@ ATTRIBUTES = {
     "::mlir::IntegerAttr": ("int", "spell_integer"),
     "::mlir::FloatAttr": ("float", "spell_real"),
     "::mlir::UnitAttr": ("bool", "spell_flag"),
-    "::mlir::DenseI64ArrayAttr": ("Sequence[int]", "spell_list"),
+}
+# The same by name, for the attributes that count the axes of the op's first operand.
+AXES = {
+    "axis": ("int", "spell_axis"),
+    "axes": ("int | Sequence[int]", "spell_axes"),
+    "permutation": ("Sequence[int]", "spell_axes"),
 }
 FIXED_ELEMENTS = {"GF_F32Tensor": "f32", "GF_I32Tensor": "i32", "GF_MaskTensor": "i1"}
 # The operands that may be Python numbers, and that are promoted to one type as in PyTorch.
@@ -50,7 +55,7 @@ def bind_operand(constraint: Record, name: str) -> tuple[str, str]:
     return f"{name}: {hint}", f"({name!r}, {name})"
 
 
-def bind_attribute(records: Records, constraint: Record, name: str) -> tuple[str, str]:
+def bind_attribute(records: Records, op: Record, constraint: Record, name: str) -> tuple[str, str]:
     """Returns the parameter, and the expression that spells its value for the IR."""
     base = constraint
     while base.get("baseAttr") and "enum" not in base:
@@ -62,6 +67,9 @@ def bind_attribute(records: Records, constraint: Record, name: str) -> tuple[str
         hint = f"Literal{cases}"
         spelling = f"_emit.spell_choice({name}, {base['mnemonic']!r}, {cases})"
         default = default and repr(default.rpartition("::")[2])
+    elif name in AXES:
+        hint, speller = AXES[name]
+        spelling = f"_emit.{speller}({name}, {op['arguments']['args'][0][1]})"
     else:
         hint, speller = ATTRIBUTES[base["storageType"].strip()]
         spelling = f"_emit.{speller}({name})"
@@ -82,7 +90,7 @@ def bind(records: Records, op: Record) -> str:
     for reference, argument in op["arguments"]["args"]:
         constraint = records[reference["def"]]
         if "Attr" in constraint["!superclasses"]:
-            parameter, spelling = bind_attribute(records, constraint, argument)
+            parameter, spelling = bind_attribute(records, op, constraint, argument)
             attributes.append(f"{argument!r}: {spelling}")
         else:
             parameter, items = bind_operand(constraint, argument)
