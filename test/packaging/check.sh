@@ -90,7 +90,7 @@ check_git() {
 
 run_pip() {
   [[ -d venv ]] || python3 -m venv venv
-  CMAKE_ARGS="${flags[*]}" CMAKE_BUILD_PARALLEL_LEVEL=${GRADFUSE_JOBS:-$(nproc)} \
+  PIP_COMPILE=0 CMAKE_ARGS="${flags[*]}" CMAKE_BUILD_PARALLEL_LEVEL=${GRADFUSE_JOBS:-$(nproc)} \
     venv/bin/pip --quiet --disable-pip-version-check "$@"
 }
 
