@@ -33,6 +33,11 @@ def find_place(tensor: torch.Tensor) -> Place:
     return tensor.device, 0, tensor.is_cpu
 
 
+def find_autocast(tensor: torch.Tensor) -> torch.dtype | None:
+    kind = "cpu" if tensor.is_cpu else "cuda"
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
 def _load_nvrtc_from_pip() -> None:
     """The runtime finds an NVRTC that is loaded, but would not look among Python's packages."""
     nvidia = importlib.util.find_spec("nvidia")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gradfuse._autograd import Gradfuse
-from gradfuse._devices import find_place
+from gradfuse._devices import find_autocast, find_place
 from gradfuse._native import Error
 from gradfuse._opaque import needs_dispatch
 from gradfuse._step import Program, Step, get_step
@@ -63,17 +63,20 @@ class Function(abc.ABC):
         bound.apply_defaults()
         return list(bound.arguments.values())
 
+    def _find_tensors(self, args: Sequence[Any]) -> list[Tensor]:
+        tensors = [each for each in args if isinstance(each, Tensor)]
+        if not tensors:
+            raise Error(f"{self.__name__}: expected at least one tensor among the arguments")
+        return tensors
+
     @abc.abstractmethod
     def _select(self, args: Sequence[Any], autocast: torch.dtype | None, symbolic: bool) -> Variant:
         """With `symbolic`, sizes may be torch.compile's symbols."""
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args = self._bind(args, kwargs)
-        tensors = [each for each in args if isinstance(each, Tensor)]
-        if not tensors:
-            raise Error(f"{self.__name__}: expected at least one tensor among the arguments")
-        kind = "cpu" if tensors[0].is_cpu else "cuda"
-        autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+        tensors = self._find_tensors(args)
+        autocast = find_autocast(tensors[0])
         dispatched = needs_dispatch(tensors)
         if dispatched and any(each.is_nested for each in tensors):
             raise Error(f"{self.__name__}: expected strided tensors, found a nested one")

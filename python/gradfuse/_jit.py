@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from gradfuse import _emit
+from gradfuse._devices import find_autocast
 from gradfuse._function import Function, Variant
 from gradfuse._native import Error, Graph
 from gradfuse._step import Options, Program
@@ -230,3 +231,13 @@ def jit(
     options = Options("", strict, tf32, least_memory)
     wrap = functools.partial(_Traced, dynamic=dynamic, options=options)
     return wrap if function is None else wrap(function)
+
+
+def trace(function: Function, /, *args: Any, **kwargs: Any) -> str:
+    """The IR of a function under `jit` for these arguments, for `load`, the tools or C++."""
+    if not isinstance(function, _Traced):
+        raise TypeError(f"expected a function under gradfuse.jit, found {function!r}")
+    bound = function._bind(args, kwargs)
+    tensors = function._find_tensors(bound)
+    _, variant = function._find_trace(bound, find_autocast(tensors[0]))
+    return variant.program.source.decode()

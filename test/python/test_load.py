@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 import torch
-from layers import ROOT, assert_near, eager_moe, leaf, moe_inputs, run_step
+from layers import ROOT, assert_near, eager_moe, leaf, moe, moe_inputs, run_step
 
 import gradfuse
 
@@ -36,6 +36,11 @@ def test_autocast_casts_to_the_declared_types_and_keeps_an_f32_gradient(load):
     with torch.autocast("cpu", torch.bfloat16):
         load(LINEAR)(x, w).sum().backward()
     assert_near([w.grad], [x.bfloat16().float().sum(0).expand(4, 8)], tolerance=1e-6)
+
+
+def test_a_trace_loads(load):
+    layer, (x, router, gate_up, down) = load(gradfuse.trace(moe, *moe_inputs(3))), moe_inputs(20)
+    assert torch.equal(layer(x, router, down=down, gate_up=gate_up), moe(x, router, gate_up, down))
 
 
 def test_copies(load):
