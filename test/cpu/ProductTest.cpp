@@ -72,7 +72,7 @@ void expectExact(const Device &device, DType type, const Case &sizes) {
 
 TEST_P(Products, AreExactPastEveryBlocksEdge) {
   // Each size in turn is odd and longer than a block, a strip or a run of K.
-  const Case cases[] = {{{1, 0, 2, 3, 4, 5, 6, 7}, 3, 67},
+  const Case cases[] = {{{1, 0, 2, 3, 4, 5, 6, 7}, 3, 65},
                         {{531, 2}, 9, 11},
                         {{13}, 531, 35},
                         {{7}, 35, 531}};

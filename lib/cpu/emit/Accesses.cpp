@@ -148,6 +148,12 @@ llvm::Value *BlockEmitter::emitLoad(LoadOp op) {
   return finish(ir.CreateLoad(getType(kLanes), loaded));
 }
 
+static bool isFirstLaneAlone(llvm::Value *mask) {
+  auto *known = dyn_cast_or_null<llvm::Constant>(mask);
+  return known && known->getAggregateElement(0U)->isOneValue() &&
+         known->getAggregateElement(1)->isNullValue();
+}
+
 void BlockEmitter::emitStore(StoreOp op) {
   const Value tensor = op.getTensor();
   const llvm::Align align(getElementBytes(tensor));
@@ -169,6 +175,11 @@ void BlockEmitter::emitStore(StoreOp op) {
     stored = toVector({stored});
   if (isScalar || (isRun(offset) && offset.step == 1 && !mask))
     ir.CreateAlignedStore(stored, address, align);
+  // LLVM 22 on AVX-512 turns a masked store of one truncated lane into a store
+  // of the whole lane, which overwrites its neighbour.
+  else if (isRun(offset) && isFirstLaneAlone(mask))
+    ir.CreateAlignedStore(ir.CreateExtractElement(stored, uint64_t{0}), address,
+                          align);
   else if (isRun(offset))
     ir.CreateMaskedStore(spread(ir, stored, offset.step), address, align,
                          getRunMask(offset.step));
