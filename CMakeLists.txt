@@ -25,7 +25,7 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -Wno-missing-field-initializers)
 if(GRADFUSE_SANITIZE)
   add_compile_options(-fsanitize=${GRADFUSE_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1)
+                      -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${GRADFUSE_SANITIZE})
 endif()
 # Internal headers are named from the project's root.

@@ -140,6 +140,7 @@ Value Chooser::recompute(Value forwardValue, OpBuilder &builder) {
       missing.insert(value.getDefiningOp());
   };
   require(forwardValue);
+  // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to `missing`.
   for (size_t i = 0; i < missing.size(); ++i)
     llvm::for_each(missing[i]->getOperands(), require);
   SmallVector<Operation *> ops = missing.takeVector();

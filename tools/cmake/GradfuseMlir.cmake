@@ -4,6 +4,13 @@ include(TableGen)
 include(AddLLVM)
 include(AddMLIR)
 
+# The compiler's time goes to MLIR's own libraries, and its sources build slowly.
+if(GRADFUSE_SANITIZE)
+  set(GRADFUSE_MLIR_OPTIMIZATION -O0)
+else()
+  set(GRADFUSE_MLIR_OPTIMIZATION $<$<CONFIG:Release>:-O1>)
+endif()
+
 # Builds `target` against the shared MLIR, with one precompiled header for all.
 function(gradfuse_use_mlir target)
   target_include_directories(${target} SYSTEM PRIVATE
@@ -15,7 +22,7 @@ function(gradfuse_use_mlir target)
   endif()
   # A precompiled header serves executables only if they too are built as PIC.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-  target_compile_options(${target} PRIVATE -fPIC $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${target} PRIVATE -fPIC ${GRADFUSE_MLIR_OPTIMIZATION})
 endfunction()
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/MlirPrecompiled.cpp CONTENT "")
@@ -23,6 +30,6 @@ add_library(gradfuse_mlir_pch OBJECT ${PROJECT_BINARY_DIR}/MlirPrecompiled.cpp)
 target_include_directories(gradfuse_mlir_pch SYSTEM PRIVATE
   ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 set_target_properties(gradfuse_mlir_pch PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-target_compile_options(gradfuse_mlir_pch PRIVATE -fPIC $<$<CONFIG:Release>:-O1>)
+target_compile_options(gradfuse_mlir_pch PRIVATE -fPIC ${GRADFUSE_MLIR_OPTIMIZATION})
 target_precompile_headers(gradfuse_mlir_pch PRIVATE
   ${CMAKE_CURRENT_LIST_DIR}/MlirPrecompiled.h)
