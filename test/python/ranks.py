@@ -1,10 +1,12 @@
 """Run by torchrun. Each rank compares its share with what one process computes."""
 
 import datetime
+from functools import partial
 
 import torch
 import torch.distributed as dist
 from layers import assert_near, eager_experts, eager_moe, experts, leaf, moe, moe_inputs
+from torch.utils.checkpoint import checkpoint
 
 import gradfuse
 from gradfuse.distributed import expert_parallel
@@ -53,6 +55,38 @@ def check_expert_parallel(rank, ranks, tokens, lowest, highest):
     assert_near(found, share(expected[:3], expected[3:]))
 
 
+class ShardedLayer(torch.nn.Module):
+    """Only the router is a parameter, so DDP leaves the experts alone."""
+
+    def __init__(self, router, local, group):
+        super().__init__()
+        self.router, self.local, self.group = torch.nn.Parameter(router.detach()), local, group
+
+    def forward(self, x):
+        best, choices = (x @ self.router.T).softmax(-1).topk(2)
+        routed = x, choices, best / best.sum(-1, keepdim=True)
+        return expert_parallel(self.local, *routed, num_experts=EXPERTS, group=self.group)
+
+
+def check_both_kinds(rank, ranks):
+    """Each pair of ranks shares the experts, and the layer is checkpointed."""
+    x, router, *weights = moe_inputs(5 * ranks, EXPERTS)
+    expected = torch.autograd.grad(
+        eager_moe(x, router, *weights).square().mean(), [router, *weights]
+    )
+    pair, _ = dist.new_subgroups(2)
+    twins, _ = dist.new_subgroups_by_enumeration([list(range(at, ranks, 2)) for at in (0, 1)])
+    mine = [each.chunk(2)[rank % 2].detach().requires_grad_() for each in weights]
+    layer = ShardedLayer(router, lambda *rows: experts(*rows, *mine), pair)
+    layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    model = torch.nn.parallel.DistributedDataParallel(layer)
+    model(x.chunk(ranks)[rank]).square().mean().backward()
+    for each in mine:
+        dist.all_reduce(each.grad, group=twins)
+    found = [layer.router.grad, *(each.grad / ranks for each in mine)]
+    assert_near(found, [expected[0], *(each.chunk(2)[rank % 2] for each in expected[1:])])
+
+
 def check_refusal(choice, num_experts, message):
     inputs = leaf(1, 16), torch.full((1, 2), choice), leaf(1, 2)
     try:
@@ -74,6 +108,9 @@ def main():
     check_expert_parallel(rank, ranks, uneven, -1, 2)
     # The first rank neither sends nor receives.
     check_expert_parallel(rank, ranks, [0, *uneven[1:]], EXPERTS // 2, EXPERTS)
+    # No rank has a token.
+    check_expert_parallel(rank, ranks, [0] * ranks, 0, EXPERTS)
+    check_both_kinds(rank, ranks)
     check_refusal(EXPERTS, EXPERTS, "found 8")
     check_refusal(0, 7, "a multiple of")
     dist.barrier()

@@ -60,7 +60,7 @@ def print_overhead() -> None:
     shapes = (1, 16), (1, 2), (4, 32, 16), (4, 16, 16)
     x, gates, *weights = leaves = [torch.randn(shape, requires_grad=True) for shape in shapes]
     forward = partial(experts, x, torch.tensor([[0, 3]]), gates, *weights)
-    backward = partial(torch.autograd.grad, forward(), leaves, x.detach(), retain_graph=True)
+    grad = partial(torch.autograd.grad, grad_outputs=x.detach(), retain_graph=True)
 
     def report(name: str, work: Callable[[], object]) -> None:
         print(f"  {name:32}{1e6 * statistics.median(seconds(work) for _ in range(2001)):8.0f}")
@@ -69,7 +69,8 @@ def print_overhead() -> None:
     with torch.no_grad():
         report("forward under no_grad", forward)
     report("forward", forward)
-    report("backward, by autograd.grad", backward)
+    report("backward, by autograd.grad", partial(grad, forward(), leaves))
+    report("the same for PyTorch's x * 2", partial(grad, x * 2, x))
 
 
 def own_loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
@@ -100,10 +101,12 @@ class Trainer:
 def make_trainers() -> dict[str, Trainer]:
     config = transformers.AutoConfig.for_model("qwen3_moe", **CONFIG)
     theirs = transformers.AutoModelForCausalLM.from_config(config)
-    ours = copy.deepcopy(theirs)
+    eager, ours = copy.deepcopy(theirs), copy.deepcopy(theirs)
+    eager.set_experts_implementation("eager")
     ours.set_experts_implementation("gradfuse")
     return {
         DEFAULT: Trainer(theirs, own_loss),
+        "transformers' eager experts": Trainer(eager, own_loss),
         "gradfuse's experts": Trainer(ours, own_loss),
         "gradfuse's experts and head": Trainer(copy.deepcopy(ours), fused_loss),
     }
