@@ -46,12 +46,18 @@ def _find_step(key: str) -> Step:
     return _steps[key]
 
 
-@torch.library.custom_op("gradfuse::forward", mutates_args=())
+def _define(name: str, parameters: str) -> Any:
+    """PyTorch 2.6 cannot read a schema from these type hints."""
+    schema = f"({parameters}) -> Tensor[]"
+    return torch.library.custom_op(f"gradfuse::{name}", mutates_args=(), schema=schema)
+
+
+@_define("forward", "str key, Tensor[] inputs")
 def _forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
     return _find_step(key).forward(inputs)
 
 
-@torch.library.custom_op("gradfuse::backward", mutates_args=())
+@_define("backward", "str key, Tensor[] tensors, SymInt[] rows")
 def _backward(key: str, tensors: list[Tensor], rows: list[int]) -> list[Tensor]:
     return _find_step(key).backward(tensors, rows)
 
