@@ -38,7 +38,7 @@ AffineExpr KernelBuilder::getBroadcastOffset(Value operand, Value result,
   const ArrayRef<int64_t> shape = getShape(operand);
   const SmallVector<AffineExpr> all =
       space.delinearize(offset, getShape(result));
-  SmallVector<AffineExpr> own(ArrayRef(all).take_back(shape.size()));
+  auto own = llvm::to_vector(ArrayRef(all).take_back(shape.size()));
   for (auto [coordinate, extent] : llvm::zip_equal(own, shape))
     if (extent == 1)
       coordinate = coordinate * 0;
