@@ -241,20 +241,24 @@ def test_threads_share_a_function():
 
 
 FORK = """
-import os, signal, sys, time, torch
+import gc, os, signal, threading, torch, gradfuse
 from layers import moe, moe_inputs
 
 torch.set_num_threads(3)
-inputs = moe_inputs(300, width=64, hidden=64)
-for pause in (0, 0.05):  # The threads are spinning, and then asleep.
-    expected = moe(*inputs).tolist()
-    time.sleep(pause)
-    if not os.fork():
-        signal.alarm(60)
-        sys.exit(moe(*inputs).tolist() != expected)
-    assert os.wait()[1] == 0
+layer, inputs = gradfuse.jit(moe.__wrapped__), moe_inputs(300, width=64, hidden=64)
+expected = layer(*inputs).tolist()
+if not os.fork():
+    signal.alarm(60)
+    for _ in range(16):  # These take over the stacks of the parent's threads.
+        threading.Thread(target=signal.pause).start()
+    differs = layer(*inputs).tolist() != expected
+    del layer
+    gradfuse._devices.open_device.cache_clear()
+    gc.collect()
+    os._exit(differs)
+assert os.wait()[1] == 0
 """
 
 
-def test_a_forked_process_computes_and_exits():
+def test_a_forked_process_computes_and_closes_its_device():
     subprocess.run([sys.executable, "-c", FORK], cwd=Path(__file__).parent, check=True)

@@ -9,6 +9,7 @@
 #include "llvm/Support/ThreadPool.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -67,7 +68,14 @@ class ThreadPool final : public Workers {
 public:
   explicit ThreadPool(int threads)
       : threads(threads),
-        pool(llvm::hardware_concurrency(std::max(threads - 1, 1))) {}
+        pool(new llvm::DefaultThreadPool(
+            llvm::hardware_concurrency(std::max(threads - 1, 1)))) {}
+  ThreadPool(const ThreadPool &) = delete;
+  ThreadPool &operator=(const ThreadPool &) = delete;
+  ~ThreadPool() override {
+    if (!isForked())
+      delete pool;
+  }
 
   int size() const override { return threads; }
 
@@ -77,7 +85,7 @@ public:
     if (!scratch)
       return makeError(ErrorCode::OutOfMemory, "out of host memory for ",
                        scratchBytes, " bytes of scratch");
-    if (count <= 1 || threads == 1) {
+    if (count <= 1 || threads == 1 || isForked()) {
       for (int64_t number = 0; number < count; ++number)
         task(number, scratch);
       return {};
@@ -92,12 +100,15 @@ public:
   }
 
 private:
+  /// A child of `fork` has none of the threads, and their locks in any state.
+  bool isForked() const { return getpid() != process; }
+
   void publish(const std::shared_ptr<Job> &job) {
     const std::scoped_lock lock(mutex);
     latest = job;
     ++published;
     for (; helpers + 1 < std::min<int64_t>(threads, job->count); ++helpers)
-      pool.async([this] { help(); });
+      pool->async([this] { help(); });
   }
 
   void help() {
@@ -121,8 +132,8 @@ private:
   std::shared_ptr<Job> latest;
   std::atomic<uint64_t> published = 0;
   int helpers = 0;
-  /// Last, so that its threads end before the rest is destroyed.
-  llvm::DefaultThreadPool pool;
+  const pid_t process = getpid();
+  llvm::DefaultThreadPool *const pool;
 };
 
 } // namespace
