@@ -83,7 +83,7 @@ const std::pair<std::string, U64 (*)(U64, U64)> kExpressions[] = {
     BOTH(!(f > g)),
     BOTH((long long)(double(f) * g)),
     BOTH(U64(float(x >> 1))),
-    BOTH((long long)(double(p / 2))),
+    BOTH((long long)(double(p >> 1))),
     BOTH(U64(float(u)))};
 
 TEST_P(Compiled, AgreesWithTheHostCompiler) {

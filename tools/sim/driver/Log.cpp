@@ -4,6 +4,7 @@
 
 #include <cinttypes>
 #include <cstdio>
+#include <ranges>
 
 namespace gradfuse::sim {
 namespace {
@@ -87,9 +88,9 @@ void Log::addAllocation(const AllocationRecord &record) {
 }
 
 void Log::noteFreed(std::uint64_t address) {
-  for (auto it = allocations.rbegin(); it != allocations.rend(); ++it) {
-    if (it->address == address) {
-      it->freed = true;
+  for (auto &record : std::views::reverse(allocations)) {
+    if (record.address == address) {
+      record.freed = true;
       return;
     }
   }

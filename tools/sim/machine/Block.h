@@ -100,10 +100,10 @@ public:
   void wakePollers();
   /// Whether polls should report failure, since nothing else can run.
   bool pollsTimeOut() const { return timingOut; }
-  /// Runs `completion` now or later, as the completion mode has it. Those of
+  /// Runs `complete` now or later, as the completion mode has it. Those of
   /// one `queue` keep their order; kUnordered is no queue.
   void completeAsynchronously(const Warp &warp, int queue,
-                              std::function<void()> completion);
+                              std::function<void()> complete);
   static constexpr int kUnordered = -1;
 
   const Launch &launch;

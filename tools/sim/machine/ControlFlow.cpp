@@ -3,6 +3,7 @@
 #include "tools/sim/machine/Kernel.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace gradfuse::sim {
 namespace {
@@ -68,15 +69,16 @@ private:
     for (unsigned root : roots)
       visit(root, components);
     bool hasMainLoop = false;
-    for (auto it = components.rbegin(); it != components.rend(); ++it) {
-      const Node &head = nodes[it->front()];
+    for (Region &component : std::views::reverse(components)) {
+      const Node &head = nodes[component.front()];
       for (unsigned pc = head.begin; pc < head.end; ++pc)
         code[pc].rank = nextRank++;
-      if (it->size() == 1 && !std::ranges::count(head.successors, it->front()))
+      if (component.size() == 1 &&
+          !std::ranges::count(head.successors, component.front()))
         continue;
-      for (std::size_t i = 1; i < it->size(); ++i)
-        nodes[(*it)[i]].number = 0;
-      if (order(head.successors) || markIfMainLoop(*it))
+      for (std::size_t i = 1; i < component.size(); ++i)
+        nodes[component[i]].number = 0;
+      if (order(head.successors) || markIfMainLoop(component))
         hasMainLoop = true;
     }
     return hasMainLoop;

@@ -75,9 +75,8 @@ template <class T>
 }
 
 inline void fill(Row &row, std::uint32_t value) {
-  GRADFUSE_SIM_SIMD
-  for (unsigned lane = 0; lane < kLanes; ++lane)
-    row.lane[lane] = value;
+  for (std::uint32_t &lane : row.lane)
+    lane = value;
 }
 
 /// memcpy, without the call for the sizes that most accesses have.

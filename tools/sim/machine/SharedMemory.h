@@ -41,7 +41,7 @@ public:
   void checkRead(const Accessor &by, unsigned lane, std::uint32_t address,
                  unsigned bytes);
   void write(const Accessor &by, unsigned lane, std::uint32_t address,
-             unsigned bytes, const void *data);
+             unsigned bytes, const void *source);
   std::uint8_t *updateAtomically(const Accessor &by, unsigned lane,
                                  std::uint32_t address, unsigned bytes);
   /// Gives the last write to a whole granule the clock that it completed at.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <ranges>
 #include <unordered_map>
 
 namespace gradfuse::sim {
@@ -341,9 +342,9 @@ private:
   Operand parseName() {
     bool negated = lexer.accept("!");
     std::string name(lexer.next());
-    for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope)
-      if (auto found = scope->registers.find(name);
-          found != scope->registers.end())
+    for (const auto &scope : std::views::reverse(scopes))
+      if (auto found = scope.registers.find(name);
+          found != scope.registers.end())
         return {Operand::Register, negated, found->second};
     return {Operand::Symbol, negated, 0, std::move(name)};
   }
