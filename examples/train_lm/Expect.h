@@ -16,7 +16,7 @@ namespace lm {
 }
 
 template <typename T>
-T expect(gradfuse::Result<T> result) {
+T expect(gradfuse::Result<T> &&result) {
   if (!result)
     fail(result.error().message);
   if constexpr (!std::is_void_v<T>)

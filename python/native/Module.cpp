@@ -31,7 +31,7 @@ struct Failure : std::runtime_error {
 };
 
 template <typename T>
-T take(Result<T> result) {
+T take(Result<T> &&result) {
   if (!result)
     throw Failure(result.error().message);
   if constexpr (!std::is_void_v<T>)

@@ -13,7 +13,7 @@ namespace gradfuse::test {
 
 /// Ends the test at an error, and prints it.
 template <typename T>
-T must(Result<T> result) {
+T must(Result<T> &&result) {
   if (!result)
     throw std::runtime_error(result.error().message);
   if constexpr (!std::is_void_v<T>)
@@ -57,11 +57,10 @@ struct Example {
 class OnEachInstructionSet : public testing::TestWithParam<InstructionSet> {
 protected:
   void SetUp() override {
-    const Result<Device> opened =
-        openCpu({.threads = 2, .instructions = GetParam()});
+    Result<Device> opened = openCpu({.threads = 2, .instructions = GetParam()});
     if (!opened && opened.error().code == ErrorCode::Unavailable)
       GTEST_SKIP() << opened.error().message;
-    devices.push_back(must(opened));
+    devices.push_back(must(std::move(opened)));
   }
 
   const Device &device() const { return devices.front(); }

@@ -50,6 +50,9 @@ void *getScratch(int64_t bytes) {
 }
 
 struct Job {
+  Job(int64_t count, int64_t scratchBytes, const Workers::Task &task)
+      : count(count), scratchBytes(scratchBytes), task(task) {}
+
   const int64_t count, scratchBytes;
   /// Dangles once all tasks have finished.
   const Workers::Task &task;
@@ -90,7 +93,7 @@ public:
         task(number, scratch);
       return {};
     }
-    const std::shared_ptr<Job> job(new Job{count, scratchBytes, task});
+    const auto job = std::make_shared<Job>(count, scratchBytes, task);
     publish(job);
     job->work(scratch);
     spinUntil([&] { return job->finished == count; });
