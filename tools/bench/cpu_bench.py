@@ -6,6 +6,7 @@ Each row first checks gradfuse's outputs against PyTorch's in f32. Needs PyTorch
 
 import argparse
 import json
+import operator
 import os
 import statistics
 import sys
@@ -65,6 +66,10 @@ class Figures:
     @property
     def gflops(self) -> float:
         return self.flops / self.ms / 1e6
+
+    def time_over(self, other: "Figures") -> float:
+        """Taken within each round, since a shared machine's speed drifts between them."""
+        return statistics.median(map(operator.truediv, self.samples, other.samples))
 
 
 def wait_until_idle() -> None:
@@ -168,18 +173,19 @@ def print_figures(figures: dict[str, Figures], rivals: list[str]) -> None:
             continue
         rate = f"{each.gflops:.0f}" if each.flops else ""
         memory = f"{each.peak_bytes / 1e6:9.0f}{each.working_bytes / 1e6:12.0f}"
-        print(f"{line}{each.ms / ours.ms:10.2f}x{rate:>9}{memory}")
+        print(f"{line}{each.time_over(ours):10.2f}x{rate:>9}{memory}")
 
     verdicts = []
     if rivals:
-        best = min(rivals, key=lambda name: figures[name].ms)
-        verdicts.append(f"{figures[best].ms / ours.ms:.2f}x the speed of the best peer, {best}")
+        best = min(rivals, key=lambda name: figures[name].time_over(ours))
+        verdicts.append(f"{figures[best].time_over(ours):.2f}x the speed of the best peer, {best}")
         if ours.flops and figures[best].working_bytes:
             share = ours.working_bytes / figures[best].working_bytes
             verdicts.append(f"{share:.2f}x its working memory")
     if ours.flops:
         for name in (each for each in CEILINGS if each in figures):
-            verdicts.append(f"{ours.gflops / figures[name].gflops:.0%} of {CEILINGS[name]}")
+            share = figures[name].time_over(ours) * ours.flops / figures[name].flops
+            verdicts.append(f"{share:.0%} of {CEILINGS[name]}")
     print(f"  {'; '.join(verdicts)}", flush=True)
 
 

@@ -134,7 +134,7 @@ def print_steps(rounds: int) -> None:
 
     print(f"{'A training step of Qwen3-MoE':34}{'ms':>8}{'speed':>8}{'peak MB':>9}")
     for name, median in medians.items():
-        speed = medians[DEFAULT] / median
+        speed = statistics.median(turn[DEFAULT] / turn[name] for turn in turns)
         print(f"  {name:32}{1e3 * median:8.0f}{speed:7.2f}x{peaks[name] / 1e6:9.0f}")
 
 

@@ -77,7 +77,8 @@ def moe_grouped(
     tokens, gates, ends = route(x, router, chosen)
     # The gates scale the narrow side, so that the wide one is not saved.
     hidden = swiglu(product(x.index_select(0, tokens), gate_up, ends)) * gates
-    return torch.zeros_like(x).index_add_(0, tokens, product(hidden, down, ends))
+    rows = product(hidden, down, ends)
+    return torch.zeros_like(x).index_add_(0, tokens, rows)
 
 
 def moe_loop(
