@@ -55,22 +55,34 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+class Empty(torch.autograd.Function):
+    """What any op that is written in Python costs: it only allocates its outputs."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(*inputs)
+        return torch.empty_like(inputs[0])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return tuple(torch.empty_like(x) if x.requires_grad else None for x in ctx.saved_tensors)
+
+
 def print_overhead() -> None:
     """With one token and tiny weights, a call is all overhead."""
     shapes = (1, 16), (1, 2), (4, 32, 16), (4, 16, 16)
     x, gates, *weights = leaves = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    forward = partial(experts, x, torch.tensor([[0, 3]]), gates, *weights)
-    grad = partial(torch.autograd.grad, grad_outputs=x.detach(), retain_graph=True)
-
-    def report(name: str, work: Callable[[], object]) -> None:
-        print(f"  {name:32}{1e6 * statistics.median(seconds(work) for _ in range(2001)):8.0f}")
-
-    print(f"{'One call, kernels included':34}{'µs':>8}")
-    with torch.no_grad():
-        report("forward under no_grad", forward)
-    report("forward", forward)
-    report("backward, by autograd.grad", partial(grad, forward(), leaves))
-    report("the same for PyTorch's x * 2", partial(grad, x * 2, x))
+    inputs = x, torch.tensor([[0, 3]]), gates, *weights
+    forwards = [partial(op, *inputs) for op in (experts, Empty.apply)]
+    backwards = [
+        partial(torch.autograd.grad, forward(), leaves, x.detach(), retain_graph=True)
+        for forward in forwards
+    ]
+    print(f"{'One call, kernels included, in µs':34}{'ours':>8}{'an empty op':>13}")
+    for name, calls in ("forward", forwards), ("backward, by autograd.grad", backwards):
+        turns = [[seconds(call) for call in calls] for _ in range(5001)]
+        ours, empty = (1e6 * statistics.median(each) for each in zip(*turns, strict=True))
+        print(f"  {name:32}{ours:8.0f}{empty:13.0f}")
 
 
 def own_loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
