@@ -34,6 +34,7 @@ private:
   SmallVector<Operation *> chooseStores(Group &group);
   void addGuests(Group &group);
   int countLoadedBytes(const Group &group) const;
+  void replace(Value old, Value replacement);
   void splitReduction(Group &group, Operation *reduction, int64_t tiles);
   LogicalResult form(Group &group);
 
@@ -290,6 +291,18 @@ int EpilogueFormer::countLoadedBytes(const Group &group) const {
   return static_cast<int>(bytes);
 }
 
+/// Also in the products, which have chosen their operands' memory already.
+void EpilogueFormer::replace(Value old, Value replacement) {
+  old.replaceAllUsesWith(replacement);
+  if (!fusion.kept.erase(old))
+    return;
+  fusion.keep(replacement);
+  for (Group &group : fusion.groups)
+    for (Matrix &matrix : group.matrices)
+      if (matrix.base == old)
+        matrix.base = stripReshapes(replacement);
+}
+
 /// Replaces `reduction` by a partial result for each tile, and what merges
 /// them.
 void EpilogueFormer::splitReduction(Group &group, Operation *reduction,
@@ -330,9 +343,7 @@ void EpilogueFormer::splitReduction(Group &group, Operation *reduction,
        llvm::zip_equal(reduction->getResults(), totals)) {
     const Value replacement =
         g.convert(g.reshape(total, getSizes(result)), getElementType(result));
-    result.replaceAllUsesWith(replacement);
-    if (fusion.kept.erase(result))
-      fusion.keep(replacement);
+    replace(result, replacement);
   }
   for (Operation *op = before->getNextNode(); op != reduction;
        op = op->getNextNode())

@@ -3,6 +3,7 @@
 // RUN: not gradfuse-opt %s --gf-prepare=entry=single --gf-fuse=matmul=tensor-core 2>&1 | FileCheck %s --check-prefix=REFUSED
 // RUN: gradfuse-run %s --entry=interleaved --check --device=sim
 // RUN: gradfuse-run %s --entry=row_sum --check --device=sim
+// RUN: gradfuse-run %s --entry=sums_as_operands --check --device=sim
 // RUN: gradfuse-run %s --entry=sliced_weight --check --device=sim
 
 !x = tensor<?x32xbf16>
@@ -65,6 +66,20 @@ func.func @row_sum(%x: !x, %w: tensor<300x32xbf16>) -> tensor<?xf32> {
   %t = gf.tanh %h : tensor<?x300xf32>
   %y = gf.sum %t axes[1] : (tensor<?x300xf32>) -> tensor<?xf32>
   return %y : tensor<?xf32>
+}
+
+// A later product reads the merged sums, as either operand.
+// CHECK-LABEL: func @sums_as_operands
+// CHECK:           gf.product {{.*}} reducers = [#gf.reducer<sum>]
+// CHECK:         %[[SUMS:[0-9]+]] = gf.kernel "rows_sum"
+// CHECK:         gf.kernel "product_linear"(%[[SUMS]])
+func.func @sums_as_operands(%x: !half, %w: tensor<300x32xbf16>) -> tensor<4x4xf32> {
+  %h = gf.linear %x, %w : (!half, tensor<300x32xbf16>) -> tensor<32x300xf32>
+  %t = gf.tanh %h : tensor<32x300xf32>
+  %sums = gf.sum %t axes[1] : (tensor<32x300xf32>) -> tensor<32xf32>
+  %m = gf.reshape %sums : (tensor<32xf32>) -> tensor<4x8xf32>
+  %y = gf.linear %m, %m : (tensor<4x8xf32>, tensor<4x8xf32>) -> tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
 }
 
 // CHECK-LABEL: func @sliced_weight
