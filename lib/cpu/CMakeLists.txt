@@ -32,3 +32,10 @@ target_link_libraries(gradfuse_cpu
   PUBLIC gradfuse_runtime
   PRIVATE gradfuse_cpu_skeletons)
 gradfuse_use_mlir(gradfuse_cpu)
+
+# Before an indirect call, UBSan reads a type signature from the bytes in front of
+# the callee. Code from the JIT has none, and may start a page.
+if(GRADFUSE_SANITIZE MATCHES undefined AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  target_compile_options(gradfuse_cpu PRIVATE -fno-sanitize=function)
+  target_compile_options(gradfuse_cpu_skeletons PRIVATE -fno-sanitize=function)
+endif()
