@@ -23,8 +23,8 @@ TEST_P(Layers, MatchTheInterpreter) {
   for (const char *name : {"gpt_oss", "lm_head"}) {
     const Example example(name, 5);
     const auto reference =
-        must(cli::Reference::load(example.source, {.grad = true}));
-    const auto verdicts = must(cli::compare(
+        take(cli::Reference::load(example.source, {.grad = true}));
+    const auto verdicts = take(cli::compare(
         cli::unpack(runStep(device(), example.plan, example.inputs)),
         cli::unpack(example.inputs),
         std::bind_front(&cli::Reference::run, &reference),
@@ -41,7 +41,7 @@ TEST(CpuDevice, GivesTheSameBitsAtAnyThreadCount) {
   for (const char *name : {"deepseek_v3", "lm_head", "ppo"}) {
     const Example example(name, 1201);
     const auto runOn = [&](int threads) {
-      return runStep(must(openCpu({.threads = threads})), example.plan,
+      return runStep(take(openCpu({.threads = threads})), example.plan,
                      example.inputs);
     };
     const NamedTensors alone = runOn(1);
@@ -52,8 +52,8 @@ TEST(CpuDevice, GivesTheSameBitsAtAnyThreadCount) {
 
 TEST(CpuDevice, ServesManyCallersAtOnce) {
   const Example example("moe", 301);
-  const Device device = must(openCpu({.threads = 3}));
-  const Executable layer = must(device.load(example.plan));
+  const Device device = take(openCpu({.threads = 3}));
+  const Executable layer = take(device.load(example.plan));
   const auto step = [&] { return runStep(device, layer, example.inputs); };
   const NamedTensors alone = step();
   std::vector<std::future<NamedTensors>> callers(8);
@@ -64,7 +64,7 @@ TEST(CpuDevice, ServesManyCallersAtOnce) {
 }
 
 TEST(CpuDevice, ReadsAndWritesViews) {
-  const Executable add = must(must(openCpu()).load(compileForCpu(R"(
+  const Executable add = take(take(openCpu()).load(compileForCpu(R"(
     !t = tensor<?x2xf32>
     func.func @f(%a: !t, %b: !t) -> (!t {gf.name = "sum"}) {
       %sum = gf.add %a, %b : !t
@@ -72,7 +72,7 @@ TEST(CpuDevice, ReadsAndWritesViews) {
     })",
                                                                  false)));
   std::vector<float> a = {1, 2, 3, 4, 5, 6}, b = {10, 20}, sum(9, -1);
-  must(add.forward(
+  take(add.forward(
       {{"a", {.data = a.data(), .shape = {3, 2}, .strides = {1, 3}}},
        {"b", {.data = &b[1], .shape = {3, 2}, .strides = {0, -1}}}},
       {{"sum", {.data = sum.data(), .shape = {3, 2}, .strides = {3, 1}}}}));
@@ -83,9 +83,9 @@ TEST(CpuDevice, RefusesWhatItCannotRun) {
   EXPECT_EQ(openCpu({.threads = -1}).error().message,
             "threads: expected 0 to 4096, found -1");
   const Plan forGpu =
-      must(compileFile(GRADFUSE_SOURCE_DIR "/examples/moe.mlir"));
+      take(compileFile(GRADFUSE_SOURCE_DIR "/examples/moe.mlir"));
   EXPECT_EQ(
-      must(openCpu()).load(forGpu).error().message,
+      take(openCpu()).load(forGpu).error().message,
       "the plan is for sm_80 and cannot run on the CPU: compile it for cpu");
 }
 

@@ -2,6 +2,7 @@
 
 #include "gradfuse/Compiler.h"
 #include "gradfuse/Cpu.h"
+#include "test/Take.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/cli/Step.h"
 
@@ -11,41 +12,32 @@
 
 namespace gradfuse::test {
 
-/// Ends the test at an error, and prints it.
-template <typename T>
-T must(Result<T> &&result) {
-  if (!result)
-    throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>)
-    return *std::move(result);
-}
-
 inline Plan compileForCpu(std::string_view source, bool grad = true) {
-  return must(compileSource(source, {.target = "cpu", .grad = grad}));
+  return take(compileSource(source, {.target = "cpu", .grad = grad}));
 }
 
 /// The results and gradients of one step, in memory that starts as NaN.
 inline NamedTensors runStep(const Device &device, const Executable &executable,
                             const NamedTensors &inputs) {
   const cli::Step step =
-      must(cli::Step::create(device, executable, inputs, true));
-  must(step.run());
-  return must(step.outputs());
+      take(cli::Step::create(device, executable, inputs, true));
+  take(step.run());
+  return take(step.outputs());
 }
 
 inline NamedTensors runStep(const Device &device, const Plan &plan,
                             const NamedTensors &inputs) {
-  return runStep(device, must(device.load(plan)), inputs);
+  return runStep(device, take(device.load(plan)), inputs);
 }
 
 /// One of examples/, with random inputs.
 struct Example {
   Example(const std::string &name, int64_t tokens)
-      : source(must(
+      : source(take(
             readSource(GRADFUSE_SOURCE_DIR "/examples/" + name + ".mlir"))),
         plan(compileForCpu(source.contents)),
         inputs(
-            must(cli::completeAtRandom({}, plan, source, {.tokens = tokens}))) {
+            take(cli::completeAtRandom({}, plan, source, {.tokens = tokens}))) {
   }
 
   Source source;
@@ -60,7 +52,7 @@ protected:
     Result<Device> opened = openCpu({.threads = 2, .instructions = GetParam()});
     if (!opened && opened.error().code == ErrorCode::Unavailable)
       GTEST_SKIP() << opened.error().message;
-    devices.push_back(must(std::move(opened)));
+    devices.push_back(take(std::move(opened)));
   }
 
   const Device &device() const { return devices.front(); }

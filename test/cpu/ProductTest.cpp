@@ -58,9 +58,9 @@ void expectExact(const Device &device, DType type, const Case &sizes) {
       {"offsets", offsets}};
 
   const HostTensors found = cli::unpack(
-      runStep(device, compileForCpu(source), must(cli::pack(inputs))));
+      runStep(device, compileForCpu(source), take(cli::pack(inputs))));
   const HostTensors expected =
-      must(must(cli::Reference::load({"f", source}, {.grad = true}))
+      take(take(cli::Reference::load({"f", source}, {.grad = true}))
                .run(inputs, true));
   ASSERT_EQ(expected.size(), 3U);
   for (const auto &[name, tensor] : expected)

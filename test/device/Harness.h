@@ -4,21 +4,12 @@
 
 #include "gradfuse/Device.h"
 #include "lib/cuda/Skeleton.h"
+#include "test/Take.h"
 #include "tools/sim/Control.h"
 
 #include <span>
-#include <stdexcept>
 
 namespace gradfuse::test {
-
-/// The value, or an exception that fails the test with the error's message.
-template <typename T>
-T take(Result<T> &&result) {
-  if (!result)
-    throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>)
-    return *std::move(result);
-}
 
 /// A whole kernel, with the Body in bodies/`body`.cuh made from `fields`.
 plan::Kernel assembleKernel(const std::string &name,
