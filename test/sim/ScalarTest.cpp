@@ -46,6 +46,7 @@ const std::pair<std::string, U64 (*)(U64, U64)> kExpressions[] = {
     BOTH(p % (q | 2)),
     BOTH(x / 7),
     BOTH(p / 10),
+    BOTH(p / 2),
     BOTH(u *v - u),
     BOTH(u / (v | 1)),
     BOTH(i % (j & 0xfff ? j & 0xfff : 1)),
