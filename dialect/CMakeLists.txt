@@ -1,36 +1,44 @@
-set(families Arithmetic Activation Conversion Shape Reduction Index Product Moe
-             Loss Custom Kernel)
-set(tablegen_includes EXTRA_INCLUDES ${MLIR_INCLUDE_DIRS})
+# Generates `output`.h.inc and `output`.cpp.inc from the records of `source`.
+macro(generate kind source output)
+  set(LLVM_TARGET_DEFINITIONS ${source}.td)
+  set(flags ${ARGN} EXTRA_INCLUDES ${MLIR_INCLUDE_DIRS})
+  mlir_tablegen(${output}.h.inc -gen-${kind}-decls ${flags})
+  mlir_tablegen(${output}.cpp.inc -gen-${kind}-defs ${flags})
+endmacro()
 
-set(LLVM_TARGET_DEFINITIONS Interfaces.td)
-mlir_tablegen(Interfaces.h.inc -gen-op-interface-decls ${tablegen_includes})
-mlir_tablegen(Interfaces.cpp.inc -gen-op-interface-defs ${tablegen_includes})
-set(LLVM_TARGET_DEFINITIONS Attributes.td)
-mlir_tablegen(Dialect.h.inc -gen-dialect-decls ${tablegen_includes})
-mlir_tablegen(Dialect.cpp.inc -gen-dialect-defs ${tablegen_includes})
-mlir_tablegen(Enums.h.inc -gen-enum-decls ${tablegen_includes})
-mlir_tablegen(Enums.cpp.inc -gen-enum-defs ${tablegen_includes})
-mlir_tablegen(Attributes.h.inc -gen-attrdef-decls -attrdefs-dialect=gf
-              ${tablegen_includes})
-mlir_tablegen(Attributes.cpp.inc -gen-attrdef-defs -attrdefs-dialect=gf
-              ${tablegen_includes})
+foreach(folder Graph Interfaces Kernel)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+endforeach()
+generate(op-interface Interfaces/Interfaces Interfaces/Interfaces)
+generate(dialect Graph/Attributes Graph/Dialect -dialect=gf)
+generate(enum Graph/Attributes Graph/Enums)
+generate(attrdef Graph/Attributes Graph/Attributes -attrdefs-dialect=gf)
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*Ops.td)
+list(TRANSFORM families REPLACE "\\.td$" "")
 foreach(family IN LISTS families)
-  set(LLVM_TARGET_DEFINITIONS ${family}Ops.td)
-  mlir_tablegen(${family}Ops.h.inc -gen-op-decls ${tablegen_includes})
-  mlir_tablegen(${family}Ops.cpp.inc -gen-op-defs ${tablegen_includes})
-  list(APPEND family_sources ${family}Ops.cpp)
+  generate(op ${family} ${family})
 endforeach()
 add_custom_target(gradfuse_dialect_gen DEPENDS ${TABLEGEN_OUTPUT})
 
 add_library(gradfuse_dialect STATIC
-  Builder.cpp
-  Dialect.cpp
-  Indices.cpp
-  Inference.cpp
-  KernelRules.cpp
-  Rules.cpp
-  Signature.cpp
-  Size.cpp
-  ${family_sources})
+  Graph/ActivationOps.cpp
+  Graph/ArithmeticOps.cpp
+  Graph/Builder.cpp
+  Graph/ConversionOps.cpp
+  Graph/CustomOps.cpp
+  Graph/Dialect.cpp
+  Graph/IndexOps.cpp
+  Graph/Indices.cpp
+  Graph/LossOps.cpp
+  Graph/MatmulOps.cpp
+  Graph/MoeOps.cpp
+  Graph/ReductionOps.cpp
+  Graph/ShapeOps.cpp
+  Graph/Signature.cpp
+  Interfaces/Inference.cpp
+  Interfaces/Rules.cpp
+  Kernel/KernelOps.cpp
+  Kernel/KernelRules.cpp
+  Types/Size.cpp)
 add_dependencies(gradfuse_dialect gradfuse_dialect_gen)
 gradfuse_use_mlir(gradfuse_dialect)

@@ -1,7 +1,7 @@
 // The gf dialect: its attributes, its interfaces and every graph op.
 #pragma once
 
-#include "dialect/Size.h"
+#include "dialect/Types/Size.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Dialect.h"
@@ -42,29 +42,29 @@ void printGraphOp(OpAsmPrinter &printer, Operation *op, StringRef names);
 } // namespace mlir::gf
 
 // clang-format off
-#include "dialect/Dialect.h.inc"
-#include "dialect/Enums.h.inc"
-#include "dialect/Interfaces.h.inc"
+#include "dialect/Graph/Dialect.h.inc"
+#include "dialect/Graph/Enums.h.inc"
+#include "dialect/Interfaces/Interfaces.h.inc"
 #define GET_ATTRDEF_CLASSES
-#include "dialect/Attributes.h.inc"
+#include "dialect/Graph/Attributes.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/ArithmeticOps.h.inc"
+#include "dialect/Graph/ArithmeticOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/ActivationOps.h.inc"
+#include "dialect/Graph/ActivationOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/ConversionOps.h.inc"
+#include "dialect/Graph/ConversionOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/ShapeOps.h.inc"
+#include "dialect/Graph/ShapeOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/ReductionOps.h.inc"
+#include "dialect/Graph/ReductionOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/IndexOps.h.inc"
+#include "dialect/Graph/IndexOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/ProductOps.h.inc"
+#include "dialect/Graph/MatmulOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/MoeOps.h.inc"
+#include "dialect/Graph/MoeOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/LossOps.h.inc"
+#include "dialect/Graph/LossOps.h.inc"
 #define GET_OP_CLASSES
-#include "dialect/CustomOps.h.inc"
+#include "dialect/Graph/CustomOps.h.inc"
 // clang-format on

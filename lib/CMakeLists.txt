@@ -1,16 +1,7 @@
-add_subdirectory(cuda)
+add_subdirectory(Target/CUDA)
 if(GRADFUSE_BUILD_COMPILER)
-  add_subdirectory(codegen)
-  add_subdirectory(cpu)
-  add_subdirectory(interpreter)
-
-  add_library(gradfuse_compiler STATIC
-    Compiler.cpp
-    Program.cpp
-    SourceText.cpp)
-  add_library(gradfuse::compiler ALIAS gradfuse_compiler)
-  target_link_libraries(gradfuse_compiler
-    PUBLIC gradfuse_runtime
-    PRIVATE gradfuse_cpu_emitter gradfuse_emitter)
-  gradfuse_use_mlir(gradfuse_compiler)
+  add_subdirectory(Driver)
+  add_subdirectory(Interpreter)
+  add_subdirectory(Plan)
+  add_subdirectory(Target/CPU)
 endif()

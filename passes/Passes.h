@@ -1,7 +1,7 @@
 // The compiler's passes. Passes.td describes each.
 #pragma once
 
-#include "lib/cuda/Product.h"
+#include "lib/Target/CUDA/Gemm.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -40,6 +40,6 @@ LogicalResult lowerToPrimitives(ModuleOp module);
 
 /// gf-fuse, with the product options that no flag can spell.
 std::unique_ptr<Pass> createFusePass(bool acrossOps,
-                                     gradfuse::cuda::ProductOptions products);
+                                     gradfuse::cuda::GemmOptions products);
 
 } // namespace mlir::gf

@@ -1,8 +1,8 @@
 #include "passes/Pipeline.h"
 
-#include "dialect/Signature.h"
-#include "lib/cuda/Tiles.h"
-#include "passes/DropCotangents.h"
+#include "dialect/Graph/Signature.h"
+#include "lib/Target/CUDA/Tiles.h"
+#include "passes/Autodiff/DropCotangents.h"
 #include "passes/Passes.h"
 
 #include "mlir/Pass/PassManager.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/cuda/Product.h"
+#include "lib/Target/CUDA/Gemm.h"
 
 #include <cstdint>
 #include <string>
@@ -21,7 +21,7 @@ struct PipelineOptions {
   bool leastMemory = false;
   /// The most that one chunk of a projection's logits may take; 0 picks.
   int64_t chunkBytes = 0;
-  gradfuse::cuda::ProductOptions products;
+  gradfuse::cuda::GemmOptions products;
 };
 
 /// Everything from a user's program to kernels with their buffers.

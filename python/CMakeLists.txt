@@ -17,7 +17,7 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
 endforeach()
 
-file(GLOB definitions CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/dialect/*.td)
+file(GLOB definitions CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/dialect/*/*.td)
 list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
 add_custom_command(OUTPUT ${package}/ops.py
   COMMAND ${Python_EXECUTABLE} -B

@@ -3,50 +3,50 @@ find_package(Threads REQUIRED)
 find_path(GRADFUSE_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(GRADFUSE_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 
-file(GLOB device_headers CONFIGURE_DEPENDS device/*.cuh)
+file(GLOB device_headers CONFIGURE_DEPENDS cuda/device/*.cuh)
 add_custom_command(OUTPUT EmbeddedHeaders.inc
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/device
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/cuda/device
           -DOUTPUT=EmbeddedHeaders.inc
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/jit/EmbedHeaders.cmake
-  DEPENDS ${device_headers} jit/EmbedHeaders.cmake
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/jit/EmbedHeaders.cmake
+  DEPENDS ${device_headers} cuda/jit/EmbedHeaders.cmake
   VERBATIM)
 
 add_library(gradfuse_runtime STATIC
-  Arguments.cpp
-  DLPack.cpp
-  Device.cpp
-  Enqueue.cpp
-  Executable.cpp
-  Executor.cpp
-  Graph.cpp
-  Hash.cpp
-  Layout.cpp
-  MemoryPool.cpp
-  Placement.cpp
-  Plan.cpp
-  Result.cpp
-  Schedule.cpp
-  ShapeBinder.cpp
-  SizeExpr.cpp
-  StatusBoard.cpp
-  StatusPool.cpp
-  Strides.cpp
-  Tensor.cpp
-  Timing.cpp
-  Validate.cpp
+  core/Arguments.cpp
+  core/DLPack.cpp
+  core/Device.cpp
+  core/Enqueue.cpp
+  core/Executable.cpp
+  core/Executor.cpp
+  core/Graph.cpp
+  core/Hash.cpp
+  core/Layout.cpp
+  core/MemoryPool.cpp
+  core/Placement.cpp
+  core/Plan.cpp
+  core/Result.cpp
+  core/Schedule.cpp
+  core/ShapeBinder.cpp
+  core/SizeExpr.cpp
+  core/StatusBoard.cpp
+  core/StatusPool.cpp
+  core/Strides.cpp
+  core/Tensor.cpp
+  core/Timing.cpp
+  core/Validate.cpp
+  core/files/Files.cpp
+  core/files/PlanFile.cpp
+  core/files/Safetensors.cpp
+  core/files/SafetensorsHeader.cpp
   cuda/CudaBackend.cpp
   cuda/CudaProgram.cpp
   cuda/Driver.cpp
   cuda/Gpu.cpp
   cuda/PendingWork.cpp
-  files/Files.cpp
-  files/PlanFile.cpp
-  files/Safetensors.cpp
-  files/SafetensorsHeader.cpp
-  jit/Cache.cpp
-  jit/Headers.cpp
-  jit/Jit.cpp
-  jit/Nvrtc.cpp
+  cuda/jit/Cache.cpp
+  cuda/jit/Headers.cpp
+  cuda/jit/Jit.cpp
+  cuda/jit/Nvrtc.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/EmbeddedHeaders.inc)
 add_library(gradfuse::runtime ALIAS gradfuse_runtime)
 set_target_properties(gradfuse_runtime PROPERTIES EXPORT_NAME runtime)
@@ -64,5 +64,5 @@ target_link_libraries(gradfuse_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS}
 if(NOT SKBUILD)
   cmake_path(GET GRADFUSE_CUDA_INCLUDE_DIR PARENT_PATH toolkit)
 endif()
-set_property(SOURCE jit/Nvrtc.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE cuda/jit/Nvrtc.cpp PROPERTY COMPILE_DEFINITIONS
   GRADFUSE_BUILD_TOOLKIT="${toolkit}")

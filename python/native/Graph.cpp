@@ -1,11 +1,11 @@
 #include "python/native/Graph.h"
 
-#include "dialect/Inference.h"
+#include "dialect/Graph/Signature.h"
+#include "dialect/Interfaces/Inference.h"
 #include "dialect/Ops.h"
-#include "dialect/Signature.h"
-#include "lib/Program.h"
+#include "lib/Driver/ParsedModule.h"
 #include "passes/Passes.h"
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -220,7 +220,7 @@ static std::vector<unsigned> findSources(Value result) {
 Result<EntryInfo> describeEntry(const std::string &source,
                                 const std::string &name,
                                 const std::string &entry) {
-  auto program = Program::parse(source, name);
+  auto program = ParsedModule::parse(source, name);
   GRADFUSE_TRY(program);
   GRADFUSE_TRY((*program)->requireGraph());
   const ModuleOp module = (*program)->module();

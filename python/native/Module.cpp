@@ -4,10 +4,10 @@
 #include "gradfuse/DLPack.h"
 #include "python/native/Binding.h"
 #include "python/native/Step.h"
-#include "runtime/Access.h"
-#include "runtime/Layout.h"
-#include "runtime/Schedule.h"
-#include "runtime/files/PlanFile.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Layout.h"
+#include "runtime/core/Schedule.h"
+#include "runtime/core/files/PlanFile.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>

@@ -1,8 +1,8 @@
 #include "python/native/Step.h"
 
-#include "runtime/Access.h"
-#include "runtime/Errors.h"
-#include "runtime/Schedule.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/Schedule.h"
 
 #include <utility>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gradfuse/Device.h"
-#include "runtime/Executor.h"
+#include "runtime/core/Executor.h"
 
 #include <functional>
 #include <memory>

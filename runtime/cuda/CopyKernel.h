@@ -2,7 +2,7 @@
 // GPU, so that a plan with its own cubins needs no NVRTC for strided tensors.
 #pragma once
 
-#include "runtime/Strides.h"
+#include "runtime/core/Strides.h"
 
 namespace gradfuse::runtime {
 

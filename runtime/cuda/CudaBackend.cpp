@@ -1,6 +1,6 @@
 #include "runtime/cuda/CudaBackend.h"
 
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 #include "runtime/cuda/CudaProgram.h"
 #include "runtime/cuda/Driver.h"
 #include "runtime/cuda/Gpu.h"

@@ -2,7 +2,7 @@
 
 #include "gradfuse/Device.h"
 #include "gradfuse/Result.h"
-#include "runtime/Backend.h"
+#include "runtime/core/Backend.h"
 
 #include <memory>
 

@@ -1,10 +1,10 @@
 #include "runtime/cuda/CudaProgram.h"
 
-#include "runtime/Errors.h"
-#include "runtime/PlanWalk.h"
-#include "runtime/Validate.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/PlanWalk.h"
+#include "runtime/core/Validate.h"
 #include "runtime/cuda/CopyKernel.h"
-#include "runtime/jit/Jit.h"
+#include "runtime/cuda/jit/Jit.h"
 
 #include <algorithm>
 #include <array>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "gradfuse/Result.h"
-#include "runtime/Backend.h"
-#include "runtime/PlanData.h"
+#include "runtime/core/Backend.h"
+#include "runtime/core/PlanData.h"
 #include "runtime/cuda/Driver.h"
 #include "runtime/cuda/Gpu.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/Driver.h"
 
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include <dlfcn.h>
 

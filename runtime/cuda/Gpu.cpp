@@ -1,7 +1,7 @@
 #include "runtime/cuda/Gpu.h"
 
-#include "runtime/Errors.h"
-#include "runtime/PlanWalk.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/PlanWalk.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradfuse/Result.h"
-#include "runtime/PlanData.h"
+#include "runtime/core/PlanData.h"
 
 #include <string>
 

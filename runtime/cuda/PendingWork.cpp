@@ -1,6 +1,6 @@
 #include "runtime/cuda/PendingWork.h"
 
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include <algorithm>
 #include <map>

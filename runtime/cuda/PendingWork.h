@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradfuse/Result.h"
-#include "runtime/Backend.h"
+#include "runtime/core/Backend.h"
 #include "runtime/cuda/Driver.h"
 
 #include <memory>

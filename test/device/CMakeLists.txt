@@ -2,13 +2,13 @@ gradfuse_add_gtest(gradfuse_device_tests
   EfficiencyTest.cpp
   Harness.cpp
   LargeTest.cpp
-  ProductCase.cpp
-  ProductTest.cpp
+  GemmCase.cpp
+  GemmTest.cpp
   SortTest.cpp
   TileChoiceTest.cpp)
-target_link_libraries(gradfuse_device_tests PRIVATE gradfuse_skeletons gradfuse_sim)
+target_link_libraries(gradfuse_device_tests PRIVATE gradfuse_cuda_templates gradfuse_sim)
 # It computes the products that the kernels are compared with.
-set_source_files_properties(ProductCase.cpp PROPERTIES
+set_source_files_properties(GemmCase.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(gradfuse_device_tests PRIVATE
   GRADFUSE_BODIES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/bodies"

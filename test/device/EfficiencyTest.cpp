@@ -1,9 +1,9 @@
 // What ptxas and the simulator say of a real layer's products, under the
 // heaviest epilogues.
-#include "runtime/jit/Jit.h"
+#include "runtime/cuda/jit/Jit.h"
 #include "test/device/Disassemble.h"
-#include "test/device/LayerProducts.h"
-#include "test/device/ProductCase.h"
+#include "test/device/GemmCase.h"
+#include "test/device/LayerGemms.h"
 
 #include <gtest/gtest.h>
 
@@ -12,7 +12,7 @@
 namespace gradfuse::test {
 namespace {
 
-using cuda::ProductProblem;
+using cuda::GemmProblem;
 
 class Efficiency : public testing::TestWithParam<TileUnderTest> {
 protected:
@@ -22,18 +22,18 @@ protected:
     return {.type = wide ? DType::F32 : DType::BF16};
   }
 
-  static cuda::Skeleton skeletonOf(const ProductProblem &problem) {
-    return buildProductSkeleton(problem, GetParam().name, GetParam().target)
+  static cuda::KernelTemplate templateOf(const GemmProblem &problem) {
+    return buildGemmTemplate(problem, GetParam().name, GetParam().target)
         .value();
   }
 
-  static jit::Binary compile(const ProductProblem &problem) {
-    return take(jit::compile(assembleKernel("kernel0", skeletonOf(problem),
+  static jit::Binary compile(const GemmProblem &problem) {
+    return take(jit::compile(assembleKernel("kernel0", templateOf(problem),
                                             "heavy", heavyFields({}, 0)),
                              GetParam().target));
   }
 
-  static void checkRegisters(const ProductProblem &problem) {
+  static void checkRegisters(const GemmProblem &problem) {
     const std::string log = compile(problem).log;
     const jit::Resources resources = take(jit::readResources(log, "kernel0"));
     EXPECT_EQ(resources.spillBytes, 0) << log;
@@ -46,7 +46,7 @@ protected:
   }
 
   /// Runs the first tile, on operands of zeros.
-  static void checkTraffic(ProductProblem problem) {
+  static void checkTraffic(GemmProblem problem) {
     const Layer sizes = layer();
     Harness harness(GetParam().target, sim::Completion::Late, 1 << 15);
     const auto zeros = [&](DType type) {
@@ -63,7 +63,7 @@ protected:
     for (int row = 0; row < 256; ++row)
       indices.push_back(row * 997 % 4096);
     harness.addLaunch(
-        skeletonOf(problem), "heavy",
+        templateOf(problem), "heavy",
         heavyFields({harness.upload(offsets), harness.upload(indices),
                      zeros(DType::BF16), zeros(DType::BF16), zeros(DType::BF16),
                      zeros(DType::F32)},
@@ -76,7 +76,7 @@ protected:
     EXPECT_LE(counters.sectors, counters.fewestSectors * 11 / 10);
   }
 
-  static void check(const ProductProblem &problem) {
+  static void check(const GemmProblem &problem) {
     checkRegisters(problem);
     checkTraffic(problem);
   }
@@ -102,7 +102,7 @@ TEST_P(Efficiency, UsesTheInstructionsOfItsKind) {
 
 std::vector<TileUnderTest> tilesThatGather() {
   std::vector<TileUnderTest> tiles = allTiles();
-  std::erase_if(tiles, std::mem_fn(&TileUnderTest::isOnlyForPlainProducts));
+  std::erase_if(tiles, std::mem_fn(&TileUnderTest::isOnlyForPlainGemms));
   return tiles;
 }
 

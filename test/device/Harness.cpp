@@ -1,6 +1,6 @@
 #include "test/device/Harness.h"
 
-#include "runtime/Access.h"
+#include "runtime/core/Access.h"
 
 #include <bit>
 #include <cmath>
@@ -32,24 +32,24 @@ uint16_t narrow(DType type, float value) {
 } // namespace
 
 plan::Kernel assembleKernel(const std::string &name,
-                            const cuda::Skeleton &skeleton,
+                            const cuda::KernelTemplate &kernelTemplate,
                             const std::string &body,
                             const std::vector<cuda::Parameter> &fields) {
   std::ostringstream text;
-  text << "#include \"" << skeleton.header << "\"\n"
-       << skeleton.declarations
+  text << "#include \"" << kernelTemplate.header << "\"\n"
+       << kernelTemplate.declarations
        << std::ifstream(GRADFUSE_BODIES_DIR "/" + body + ".cuh").rdbuf()
-       << "extern \"C\" __global__ void __launch_bounds__(" << skeleton.threads
-       << ", " << skeleton.blocksPerSm << ")\n"
+       << "extern \"C\" __global__ void __launch_bounds__("
+       << kernelTemplate.threads << ", " << kernelTemplate.blocksPerSm << ")\n"
        << name << "(";
-  for (const cuda::Parameter &parameter : skeleton.parameters)
+  for (const cuda::Parameter &parameter : kernelTemplate.parameters)
     text << parameter.type << " " << parameter.name << ", ";
   std::string values;
   for (const cuda::Parameter &field : fields) {
     text << (values.empty() ? "" : ", ") << field.type << " in_" << field.name;
     values += "in_" + field.name + ", ";
   }
-  text << ") {\n  const Body body{" << values << "};\n  " << skeleton.call
+  text << ") {\n  const Body body{" << values << "};\n  " << kernelTemplate.call
        << "\n}\n";
   return {name, text.str()};
 }
@@ -118,23 +118,25 @@ plan::View Harness::upload(std::span<const int32_t> values) {
   return view;
 }
 
-void Harness::addLaunch(const cuda::Skeleton &skeleton, const std::string &body,
+void Harness::addLaunch(const cuda::KernelTemplate &kernelTemplate,
+                        const std::string &body,
                         const std::vector<cuda::Parameter> &fields) {
   plan::Launch launch{.kernel = static_cast<int>(data.kernels.size()),
-                      .blocks = skeleton.blocks,
-                      .threads = skeleton.threads,
-                      .sharedBytes = skeleton.sharedBytes,
-                      .persistentBlocksPerSm =
-                          skeleton.persistent ? skeleton.blocksPerSm : 0,
-                      .clusterBlocks = skeleton.clusterBlocks,
-                      .dependent = skeleton.dependent};
-  for (const auto *list : {&skeleton.parameters, &fields})
+                      .blocks = kernelTemplate.blocks,
+                      .threads = kernelTemplate.threads,
+                      .sharedBytes = kernelTemplate.sharedBytes,
+                      .persistentBlocksPerSm = kernelTemplate.persistent
+                                                   ? kernelTemplate.blocksPerSm
+                                                   : 0,
+                      .clusterBlocks = kernelTemplate.clusterBlocks,
+                      .dependent = kernelTemplate.dependent};
+  for (const auto *list : {&kernelTemplate.parameters, &fields})
     for (const cuda::Parameter &parameter : *list)
       launch.arguments.push_back(parameter.argument);
   for (int buffer = 0; buffer < std::ssize(data.buffers); ++buffer)
     launch.writes.push_back(buffer);
   data.kernels.push_back(assembleKernel(
-      "kernel" + std::to_string(launch.kernel), skeleton, body, fields));
+      "kernel" + std::to_string(launch.kernel), kernelTemplate, body, fields));
   data.forward.steps.emplace_back(std::move(launch));
 }
 

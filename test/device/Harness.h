@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gradfuse/Device.h"
-#include "lib/cuda/Skeleton.h"
+#include "lib/Target/CUDA/KernelTemplate.h"
 #include "test/Take.h"
 #include "tools/sim/Control.h"
 
@@ -13,7 +13,7 @@ namespace gradfuse::test {
 
 /// A whole kernel, with the Body in bodies/`body`.cuh made from `fields`.
 plan::Kernel assembleKernel(const std::string &name,
-                            const cuda::Skeleton &skeleton,
+                            const cuda::KernelTemplate &kernelTemplate,
                             const std::string &body,
                             const std::vector<cuda::Parameter> &fields);
 
@@ -42,7 +42,8 @@ public:
     return values;
   }
 
-  void addLaunch(const cuda::Skeleton &skeleton, const std::string &body,
+  void addLaunch(const cuda::KernelTemplate &kernelTemplate,
+                 const std::string &body,
                  const std::vector<cuda::Parameter> &fields);
   void runOnlyBlock(uint64_t block);
   /// Runs the launches, and gives the simulator's record of the last.

@@ -1,6 +1,6 @@
 // Rows past 65,535 and offsets past 2^31 elements. Only the far end of each
 // operand is ever written, so the simulator faults on an address that wraps.
-#include "test/device/ProductCase.h"
+#include "test/device/GemmCase.h"
 
 #include <gtest/gtest.h>
 
@@ -26,7 +26,7 @@ protected:
   }
 
   /// Runs one block, with gathers that change nothing.
-  std::vector<float> run(const cuda::ProductProblem &problem, uint64_t block,
+  std::vector<float> run(const cuda::GemmProblem &problem, uint64_t block,
                          int64_t firstSum) {
     std::vector<int32_t> indices(kRows);
     std::iota(indices.begin(), indices.end(), 0);
@@ -35,8 +35,7 @@ protected:
     const plan::View offsets =
         harness.upload(std::array<int32_t, 3>{0, kFirstFar, kRows});
     harness.addLaunch(
-        buildProductSkeleton(problem, GetParam().name, GetParam().target)
-            .value(),
+        buildGemmTemplate(problem, GetParam().name, GetParam().target).value(),
         "checked",
         checkedFields(offsets, harness.upload(indices), sums, sums,
                       *problem.m.asConstant(), /*indexStride=*/0));

@@ -1,4 +1,4 @@
-#include "lib/cuda/Sort.h"
+#include "lib/Target/CUDA/Sort.h"
 #include "test/device/Harness.h"
 
 #include <gtest/gtest.h>
@@ -39,7 +39,7 @@ void checkSort(const std::vector<int32_t> &keys, int32_t numKeys,
       .scratch =
           harness.allocate(DType::I32, cuda::sortScratchElements(numKeys))};
   for (const cuda::SortStage &stage : buildSortStages(problem))
-    harness.addLaunch(stage.skeleton, "keys",
+    harness.addLaunch(stage.kernelTemplate, "keys",
                       {{"const int *", "keys", keysView}});
   harness.run();
   EXPECT_EQ(harness.read<int32_t>(problem.offsets, 0, numKeys + 1), offsets);

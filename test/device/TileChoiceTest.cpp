@@ -1,4 +1,4 @@
-#include "test/device/LayerProducts.h"
+#include "test/device/LayerGemms.h"
 
 #include <gtest/gtest.h>
 
@@ -7,8 +7,8 @@
 namespace gradfuse::test {
 namespace {
 
+using cuda::GemmProblem;
 using cuda::MatmulMode;
-using cuda::ProductProblem;
 
 testing::AssertionResult mentions(const std::string &text,
                                   const std::string &part) {
@@ -16,7 +16,7 @@ testing::AssertionResult mentions(const std::string &text,
 }
 
 /// The gradient of a router's weight: few tiles, and a K of all the tokens.
-ProductProblem routerGradient(int64_t tokens) {
+GemmProblem routerGradient(int64_t tokens) {
   return {.m = 128,
           .n = 2048,
           .terms = {{tokens,
@@ -36,16 +36,17 @@ TEST(TileChoice, EveryTileFitsItsTarget) {
     for (const std::string &tile : cuda::listTiles(target)) {
       const Layer layer{.type = tile.starts_with("tf32") ? DType::F32
                                                          : DType::BF16};
-      const auto skeleton = buildProductSkeleton(layer.down(), tile, target);
-      ASSERT_TRUE(skeleton) << target << " " << tile;
-      EXPECT_LE(skeleton->sharedBytes * skeleton->blocksPerSm, limit * 1024);
+      const auto kernelTemplate = buildGemmTemplate(layer.down(), tile, target);
+      ASSERT_TRUE(kernelTemplate) << target << " " << tile;
+      EXPECT_LE(kernelTemplate->sharedBytes * kernelTemplate->blocksPerSm,
+                limit * 1024);
       EXPECT_TRUE(!tile.starts_with("wgmma") || target == "sm_90a");
     }
 }
 
 TEST(TileChoice, ALayerGetsWideTensorCoreTiles) {
   const Layer layer;
-  for (const ProductProblem &problem :
+  for (const GemmProblem &problem :
        {layer.up(), layer.down(), layer.activationGradient(),
         layer.weightGradient()}) {
     for (const char *target : {"sm_80", "sm_89", "sm_120"})
@@ -56,7 +57,7 @@ TEST(TileChoice, ALayerGetsWideTensorCoreTiles) {
   }
 }
 
-std::string hopperTile(const ProductProblem &problem) {
+std::string hopperTile(const GemmProblem &problem) {
   return chooseTile(problem, {.target = "sm_90a"}).name;
 }
 
@@ -69,7 +70,7 @@ TEST(TileChoice, ConsumersTakeTurnsOnAHeavyEpilogueOrAShortKAndShareALongK) {
 }
 
 TEST(TileChoice, BlocksPairUnlessTheyCannotShareOrOneWouldOftenIdle) {
-  ProductProblem gradient = Layer().weightGradient();
+  GemmProblem gradient = Layer().weightGradient();
   EXPECT_TRUE(mentions(chooseTile(gradient, {.target = "sm_90a"}).note,
                        "the left operand multicast"));
   EXPECT_EQ(chooseTile(gradient,
@@ -98,22 +99,22 @@ TEST(TileChoice, SplitsKOnlyWhenItIsLongAndTilesAreFew) {
     EXPECT_GE(splits, 4);
     EXPECT_LE(splits, 32);
     EXPECT_EQ(chooseTile(routerGradient(256), {.target = target}).splitsOfK, 1);
-    ProductProblem tall = routerGradient(32768);
+    GemmProblem tall = routerGradient(32768);
     tall.m = tall.typicalM = tall.terms[0].a.rowStride = 8192;
     EXPECT_EQ(chooseTile(tall, {.target = target}).splitsOfK, 1);
   }
 }
 
 TEST(TileChoice, FallsBackFromWgmmaAndSaysWhy) {
-  const ProductProblem odd = Layer{.inner = 770}.down();
+  const GemmProblem odd = Layer{.inner = 770}.down();
   const cuda::TileChoice choice = chooseTile(odd, {.target = "sm_90a"});
   EXPECT_TRUE(choice.name.starts_with("mma"));
   EXPECT_TRUE(mentions(choice.note, "TMA needs the rows of the left operand"));
-  EXPECT_FALSE(buildProductSkeleton(odd, "wgmma_128x256", "sm_90a"));
+  EXPECT_FALSE(buildGemmTemplate(odd, "wgmma_128x256", "sm_90a"));
 }
 
 TEST(TileChoice, F32StaysExactUnlessTf32IsAllowed) {
-  const ProductProblem problem = Layer{.type = DType::F32}.down();
+  const GemmProblem problem = Layer{.type = DType::F32}.down();
   EXPECT_EQ(chooseTile(problem, {}).name, "fma_128x128");
   EXPECT_EQ(chooseTile(problem, {.forcedTile = "tf32_128x128"}).name,
             "fma_128x128");
@@ -135,9 +136,9 @@ TEST(TileChoice, EveryCandidateCanBeForcedOrPicked) {
   const auto ranked = rankTiles(Layer().up(), {.target = "sm_90a"});
   ASSERT_GT(ranked.size(), 2U);
   for (size_t i = 0; i < ranked.size(); ++i) {
-    const cuda::ProductOptions forced{.target = "sm_90a",
-                                      .forcedTile = ranked[i].name};
-    const cuda::ProductOptions picked{
+    const cuda::GemmOptions forced{.target = "sm_90a",
+                                   .forcedTile = ranked[i].name};
+    const cuda::GemmOptions picked{
         .target = "sm_90a", .pick = [i](const auto &, auto) { return i; }};
     EXPECT_EQ(chooseTile(Layer().up(), forced).name, ranked[i].name);
     EXPECT_EQ(chooseTile(Layer().up(), picked).name, ranked[i].name);
@@ -154,11 +155,11 @@ TEST(TileChoice, AnUnknownTileIsRefusedWithTheKnownOnes) {
 
 TEST(TileChoice, TheSourceDoesNotDependOnTheTokenCount) {
   const auto sourceFor = [](const plan::SizeExpr &tokens) {
-    ProductProblem problem = routerGradient(1);
+    GemmProblem problem = routerGradient(1);
     problem.terms[0].k = tokens;
-    const auto skeleton =
-        buildProductSkeleton(problem, "wgmma_128x128", "sm_90a");
-    return skeleton.value().declarations + skeleton.value().call;
+    const auto kernelTemplate =
+        buildGemmTemplate(problem, "wgmma_128x128", "sm_90a");
+    return kernelTemplate.value().declarations + kernelTemplate.value().call;
   };
   EXPECT_EQ(sourceFor(100), sourceFor(plan::SizeExpr::symbol(0)));
 }

@@ -1,9 +1,9 @@
 // Loads the small programs under Inputs/.
 #pragma once
 
+#include "dialect/Graph/Signature.h"
 #include "dialect/Ops.h"
-#include "dialect/Signature.h"
-#include "lib/interpreter/Interpreter.h"
+#include "lib/Interpreter/Interpreter.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "passes/Passes.h"

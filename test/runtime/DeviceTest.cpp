@@ -1,5 +1,5 @@
-#include "runtime/Access.h"
-#include "runtime/Errors.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Errors.h"
 #include "test/runtime/OnSimulator.h"
 
 namespace gradfuse::test {

@@ -1,7 +1,7 @@
-#include "runtime/Access.h"
-#include "runtime/Enqueue.h"
-#include "runtime/Layout.h"
-#include "runtime/Timing.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Enqueue.h"
+#include "runtime/core/Layout.h"
+#include "runtime/core/Timing.h"
 #include "test/runtime/OnSimulator.h"
 
 #include <numeric>

@@ -1,7 +1,7 @@
 // Clusters, dependent launches, tensor maps and lean variants.
-#include "runtime/Access.h"
-#include "runtime/Enqueue.h"
-#include "runtime/jit/Jit.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Enqueue.h"
+#include "runtime/cuda/jit/Jit.h"
 #include "test/runtime/OnSimulator.h"
 
 #include <numeric>

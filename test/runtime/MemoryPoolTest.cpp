@@ -1,8 +1,8 @@
 // The order that the pool puts on streams, call by call.
-#include "runtime/MemoryPool.h"
+#include "runtime/core/MemoryPool.h"
 
-#include "runtime/Errors.h"
-#include "runtime/Graph.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/Graph.h"
 #include "test/runtime/Support.h"
 
 #include <map>

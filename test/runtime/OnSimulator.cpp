@@ -1,7 +1,7 @@
 #include "test/runtime/OnSimulator.h"
 
-#include "runtime/Access.h"
-#include "runtime/Errors.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Errors.h"
 
 #include <utility>
 

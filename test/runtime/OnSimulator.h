@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradfuse/Runtime.h"
-#include "runtime/PlanData.h"
+#include "runtime/core/PlanData.h"
 #include "test/runtime/SamplePlans.h"
 #include "test/runtime/Support.h"
 #include "tools/sim/Control.h"

@@ -1,6 +1,6 @@
 #include "test/runtime/SamplePlans.h"
 
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include <string>
 #include <utility>

@@ -1,7 +1,7 @@
 // Plans written by hand, so that the runtime's tests need no compiler.
 #pragma once
 
-#include "runtime/PlanData.h"
+#include "runtime/core/PlanData.h"
 
 #include <cstdint>
 #include <vector>

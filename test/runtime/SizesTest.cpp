@@ -1,6 +1,6 @@
-#include "runtime/ShapeBinder.h"
-#include "runtime/SizeExpr.h"
-#include "runtime/Strides.h"
+#include "runtime/core/ShapeBinder.h"
+#include "runtime/core/SizeExpr.h"
+#include "runtime/core/Strides.h"
 #include "test/runtime/Support.h"
 
 #include <random>

@@ -1,6 +1,6 @@
 // How a caller hears of bad values in device data.
-#include "runtime/Access.h"
-#include "runtime/Executor.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Executor.h"
 #include "test/runtime/OnSimulator.h"
 
 namespace gradfuse::test {

@@ -1,4 +1,4 @@
-#include "runtime/jit/Jit.h"
+#include "runtime/cuda/jit/Jit.h"
 #include "test/runtime/OnSimulator.h"
 
 #include <malloc.h>
@@ -154,10 +154,10 @@ TEST_F(Streams, SeveralDevicesLeaveTheCallersContextAlone) {
 }
 
 TEST_F(Streams, TenThousandStepsCompileNothingAndMemoryStaysFlat) {
-  constexpr int64_t kMostTokens = 4000;
+  constexpr int64_t kMaxTokens = 4000;
   const Device device = *open();
   const Executable layer = load(device, squarePlan());
-  SquareStep step(device, kMostTokens);
+  SquareStep step(device, kMaxTokens);
   const TestStream streams[2];
   takeLaunches();
   configure(
@@ -168,7 +168,7 @@ TEST_F(Streams, TenThousandStepsCompileNothingAndMemoryStaysFlat) {
   std::mt19937 random(1);
   const auto runSteps = [&](int count) {
     for (int i = 0; i < count; ++i) {
-      const int64_t tokens = random() % (kMostTokens + 1);
+      const int64_t tokens = random() % (kMaxTokens + 1);
       for (Tensor *tensor : {&step.x, &step.ids, &step.y, &step.dy, &step.dx})
         tensor->shape[0] = tokens;
       const auto saved =
@@ -189,7 +189,7 @@ TEST_F(Streams, TenThousandStepsCompileNothingAndMemoryStaysFlat) {
   EXPECT_LE(mallinfo2().uordblks, heap + 16384);
   // One saved block, and a workspace for each stream, with an eighth to spare.
   EXPECT_LE(totals().liveBytes - bytesBefore,
-            3U * kMostTokens * 16 * 9 / 8 + 768);
+            3U * kMaxTokens * 16 * 9 / 8 + 768);
   ASSERT_OK(layer.trim());
   EXPECT_EQ(totals().liveBytes, bytesBefore);
 }

@@ -1,6 +1,6 @@
 #include "test/sim/Fixture.h"
 
-#include "runtime/jit/Nvrtc.h"
+#include "runtime/cuda/jit/Nvrtc.h"
 
 #include <algorithm>
 #include <fstream>

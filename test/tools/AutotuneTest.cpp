@@ -12,7 +12,7 @@ using namespace gradfuse::cli;
 
 namespace {
 
-constexpr const char *kTwoProducts = R"(
+constexpr const char *kTwoGemms = R"(
 func.func @f(%x: tensor<?x64xbf16>, %a: tensor<256x64xbf16>,
              %b: tensor<512x256xbf16>) -> tensor<?x512xbf16> {
   %h = gf.linear %x, %a
@@ -35,7 +35,7 @@ protected:
         return ranks[product.find(" n=256") == std::string::npos] =
                    pick(product, tiles);
       };
-      return compile({"source", kTwoProducts}, {}, {.pickTile = record});
+      return compile({"source", kTwoGemms}, {}, {.pickTile = record});
     };
     tuner.time = [&](const Plan &plan) -> Result<double> {
       timed.insert(plan.toBytes());
@@ -52,7 +52,7 @@ protected:
   std::set<std::string> timed;
 };
 
-TEST_F(AutotuneTest, PicksEachProductsFastestTile) {
+TEST_F(AutotuneTest, PicksEachGemmsFastestTile) {
   auto plan = autotune(tuner);
   ASSERT_TRUE(plan) << plan.error().message;
   EXPECT_EQ(ranks, (Ranks{2, 1}));

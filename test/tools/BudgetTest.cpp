@@ -1,7 +1,7 @@
 // What Qwen3-30B-A3B's layer costs at 32,768 tokens, and what ptxas makes of
 // it.
 #include "gradfuse/Compiler.h"
-#include "runtime/Access.h"
+#include "runtime/core/Access.h"
 #include "test/device/Disassemble.h"
 #include "tools/cli/Costs.h"
 

@@ -1,7 +1,7 @@
 // The report is computed from the plan. This holds it to what the driver sees.
 #include "gradfuse/Compiler.h"
 #include "gradfuse/Runtime.h"
-#include "runtime/Access.h"
+#include "runtime/core/Access.h"
 #include "tools/cli/Costs.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/sim/Control.h"

@@ -1,8 +1,8 @@
 // What a plan costs the host: loading it, and each launch of a training step.
 // The driver is the simulator, told to run nothing and log nothing.
 #include "gradfuse/Runtime.h"
-#include "runtime/Errors.h"
-#include "runtime/jit/Jit.h"
+#include "runtime/core/Errors.h"
+#include "runtime/cuda/jit/Jit.h"
 #include "tools/sim/Control.h"
 
 #include <array>

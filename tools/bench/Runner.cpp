@@ -5,11 +5,11 @@
 // Each entry answers in JSON, with {"value": ...} or {"error": "..."}.
 #include "gradfuse/Cpu.h"
 #include "gradfuse/Runtime.h"
-#include "runtime/Access.h"
-#include "runtime/Enqueue.h"
-#include "runtime/Errors.h"
-#include "runtime/Timing.h"
-#include "runtime/jit/Jit.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Enqueue.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/Timing.h"
+#include "runtime/cuda/jit/Jit.h"
 #include "tools/cli/Costs.h"
 #include "tools/cli/Step.h"
 

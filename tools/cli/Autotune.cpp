@@ -1,7 +1,7 @@
 #include "tools/cli/Autotune.h"
 
-#include "runtime/Errors.h"
-#include "runtime/jit/Cache.h"
+#include "runtime/core/Errors.h"
+#include "runtime/cuda/jit/Cache.h"
 #include "tools/cli/Devices.h"
 #include "tools/cli/Step.h"
 #include "tools/cli/Stopwatch.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gradfuse/Device.h"
-#include "lib/CompileHooks.h"
+#include "lib/Driver/CompileHooks.h"
 
 #include <functional>
 #include <optional>

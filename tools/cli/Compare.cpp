@@ -1,7 +1,7 @@
 #include "tools/cli/Compare.h"
 
-#include "runtime/Errors.h"
-#include "runtime/ShapeBinder.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/ShapeBinder.h"
 
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gradfuse/Result.h"
-#include "lib/interpreter/Interpreter.h"
+#include "lib/Interpreter/Interpreter.h"
 
 #include <functional>
 #include <map>

@@ -1,7 +1,7 @@
 #include "tools/cli/Costs.h"
 
-#include "runtime/Errors.h"
-#include "runtime/Layout.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/Layout.h"
 
 #include <nlohmann/json.hpp>
 

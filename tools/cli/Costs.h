@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gradfuse/Result.h"
-#include "runtime/PlanData.h"
-#include "runtime/jit/Jit.h"
+#include "runtime/core/PlanData.h"
+#include "runtime/cuda/jit/Jit.h"
 
 #include <span>
 #include <string>

@@ -1,6 +1,6 @@
 #include "tools/cli/Devices.h"
 
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include <cstdlib>
 #include <filesystem>

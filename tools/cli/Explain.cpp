@@ -1,8 +1,8 @@
 // A plan for people: as text, and as a graph.
 #include "tools/cli/Costs.h"
 
-#include "runtime/Errors.h"
-#include "runtime/ShapeBinder.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/ShapeBinder.h"
 
 #include <algorithm>
 #include <array>

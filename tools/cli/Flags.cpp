@@ -1,7 +1,7 @@
 #include "tools/cli/Flags.h"
 
-#include "runtime/Access.h"
-#include "runtime/Errors.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Errors.h"
 
 #include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"

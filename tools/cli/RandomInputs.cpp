@@ -1,11 +1,11 @@
 #include "tools/cli/RandomInputs.h"
 
+#include "dialect/Graph/Signature.h"
 #include "dialect/Ops.h"
-#include "dialect/Signature.h"
 #include "passes/Passes.h"
-#include "runtime/Access.h"
-#include "runtime/Errors.h"
-#include "runtime/ShapeBinder.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/ShapeBinder.h"
 #include "tools/cli/Reference.h"
 #include "tools/cli/Step.h"
 
@@ -130,7 +130,7 @@ Result<void> bindSymbols(plan::ShapeBinder &binder, const plan::PlanData &plan,
 Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
                                       const Source &source,
                                       const RandomOptions &options) {
-  auto program = Program::parse(source.contents, source.name);
+  auto program = ParsedModule::parse(source.contents, source.name);
   GRADFUSE_TRY(program);
   ModuleOp module = (*program)->module();
   if (failed(gf::prepare(module, options.entry)))

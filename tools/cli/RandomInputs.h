@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gradfuse/Plan.h"
-#include "lib/CompileHooks.h"
+#include "lib/Driver/CompileHooks.h"
 
 #include <cstdint>
 

@@ -2,7 +2,7 @@
 
 #include "dialect/Ops.h"
 #include "passes/Passes.h"
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringSet.h"
@@ -40,7 +40,7 @@ Precision getPrecision(gf::MatmulOp product, const CompileOptions &options) {
 
 /// Unless it is strict, the compiler may round any gradient that follows from a
 /// 16-bit product as that product's cotangent is rounded.
-Precision getLoosestProduct(func::FuncOp forward) {
+Precision getLoosestGemm(func::FuncOp forward) {
   Precision loosest = Precision::F32;
   for (gf::MatmulOp product : forward.getOps<gf::MatmulOp>())
     loosest = std::max(loosest, getPrecision(product.getLhs()));
@@ -52,7 +52,7 @@ Precision getLoosestProduct(func::FuncOp forward) {
 Result<Reference> Reference::load(const Source &source,
                                   const CompileOptions &options) {
   GRADFUSE_TRY(checkOptions(options));
-  auto parsed = Program::parse(source.contents, source.name);
+  auto parsed = ParsedModule::parse(source.contents, source.name);
   GRADFUSE_TRY(parsed);
   Reference reference;
   reference.program = std::move(*parsed);
@@ -87,7 +87,7 @@ Result<Reference> Reference::load(const Source &source,
 
 Precisions Reference::findPrecisions(const CompileOptions &options) const {
   const Precision moved =
-      options.strict ? Precision::F32 : getLoosestProduct(entry.forward);
+      options.strict ? Precision::F32 : getLoosestGemm(entry.forward);
   Precisions precisions;
   DenseMap<Value, Precision> behind;
   SmallVector<Precision> saved;

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "dialect/Signature.h"
+#include "dialect/Graph/Signature.h"
 #include "gradfuse/Tensor.h"
-#include "lib/CompileHooks.h"
-#include "lib/Program.h"
-#include "lib/interpreter/Interpreter.h"
+#include "lib/Driver/CompileHooks.h"
+#include "lib/Driver/ParsedModule.h"
+#include "lib/Interpreter/Interpreter.h"
 #include "tools/cli/Compare.h"
 
 #include <memory>
@@ -36,7 +36,7 @@ public:
                                     bool f64) const;
 
 private:
-  std::unique_ptr<Program> program;
+  std::unique_ptr<ParsedModule> program;
   mlir::OwningOpRef<mlir::ModuleOp> forward;
   mlir::gf::Entry entry;
   std::vector<std::string> names;

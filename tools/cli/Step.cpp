@@ -1,8 +1,8 @@
 #include "tools/cli/Step.h"
 
-#include "runtime/Access.h"
-#include "runtime/Errors.h"
-#include "runtime/ShapeBinder.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Errors.h"
+#include "runtime/core/ShapeBinder.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Errors.h"
+#include "runtime/core/Errors.h"
 
 #include <algorithm>
 #include <chrono>

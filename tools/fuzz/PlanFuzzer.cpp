@@ -1,10 +1,10 @@
 // Any bytes are refused, or are a plan that the runtime can lay out and walk.
 #include "gradfuse/Plan.h"
-#include "runtime/Access.h"
-#include "runtime/Placement.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/Placement.h"
+#include "runtime/core/files/PlanFile.h"
 #include "runtime/cuda/Gpu.h"
-#include "runtime/files/PlanFile.h"
-#include "runtime/jit/Headers.h"
+#include "runtime/cuda/jit/Headers.h"
 
 #include <algorithm>
 #include <cstdlib>

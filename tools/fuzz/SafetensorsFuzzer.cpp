@@ -1,6 +1,6 @@
 // Any bytes are refused, or give tensors that lie inside the file.
 #include "gradfuse/Safetensors.h"
-#include "runtime/files/Words.h"
+#include "runtime/core/files/Words.h"
 
 #include <cstdlib>
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 // mlir-opt for the gf dialect.
 
+#include "dialect/Graph/Signature.h"
 #include "dialect/Ops.h"
-#include "dialect/Signature.h"
-#include "lib/SourceText.h"
+#include "lib/Driver/SourceText.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"

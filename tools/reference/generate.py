@@ -99,7 +99,7 @@ def main() -> int:
         return load(options.tblgen, options.includes, sorted(ROOT.glob(pattern)))
 
     pages = {
-        "docs/ops.md": write_ops(read("dialect/*Ops.td")),
+        "docs/ops.md": write_ops(read("dialect/*/*Ops.td")),
         "docs/passes.md": write_passes(read("passes/Passes.td")),
     }
     for name, blocks in pages.items():

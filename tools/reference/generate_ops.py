@@ -115,7 +115,7 @@ def bind(records: Records, op: Record) -> str:
         keywords.append("dtype: torch.dtype | None = None")
     if name in NEEDS_DTYPE | MAY_GIVE_F32:
         arguments.append("dtype=dtype")
-    if get_position(op)[0] == "ProductOps.td":
+    if get_position(op)[0] == "MatmulOps.td":
         arguments.append("is_product=True")
 
     values = [result for result, _ in results]
@@ -137,7 +137,7 @@ def main() -> None:
     parser.add_argument("-o", dest="output", type=Path, required=True)
     options = parser.parse_args()
 
-    records = load(options.tblgen, options.includes, sorted(ROOT.glob("dialect/*Ops.td")))
+    records = load(options.tblgen, options.includes, sorted(ROOT.glob("dialect/Graph/*Ops.td")))
     ops = [op for op in get_instances(records, "GF_GraphOp") if "(internal)" not in op["summary"]]
     broadcasting = ["broadcast"] + [
         op["opName"] for op in ops if any(name in PEERS for _, name in op["arguments"]["args"])

@@ -1,7 +1,7 @@
-#include "runtime/files/PlanFile.h"
+#include "runtime/core/files/PlanFile.h"
 
-#include "runtime/Access.h"
-#include "runtime/files/Files.h"
+#include "runtime/core/Access.h"
+#include "runtime/core/files/Files.h"
 #include "test/runtime/SamplePlans.h"
 #include "test/runtime/Support.h"
 

@@ -1,7 +1,7 @@
 #include "gradfuse/Safetensors.h"
 
-#include "runtime/files/Files.h"
-#include "runtime/files/Words.h"
+#include "runtime/core/files/Files.h"
+#include "runtime/core/files/Words.h"
 #include "test/runtime/Support.h"
 
 #include <csignal>

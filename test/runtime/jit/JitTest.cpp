@@ -1,7 +1,7 @@
-#include "runtime/jit/Jit.h"
+#include "runtime/cuda/jit/Jit.h"
 
-#include "runtime/files/Files.h"
-#include "runtime/jit/Cache.h"
+#include "runtime/core/files/Files.h"
+#include "runtime/cuda/jit/Cache.h"
 #include "test/runtime/Support.h"
 
 #include <chrono>

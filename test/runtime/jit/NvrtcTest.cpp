@@ -1,5 +1,5 @@
 // Which NVRTC the search takes. $CUDA_HOME has a 12.77 and a 13.77.
-#include "runtime/jit/Nvrtc.h"
+#include "runtime/cuda/jit/Nvrtc.h"
 
 #include "test/runtime/Support.h"
 

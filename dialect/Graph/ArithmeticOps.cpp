@@ -1,0 +1,319 @@
+#include "dialect/Interfaces/Gradients.h"
+#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/ScalarBuilder.h"
+#include "mlir/IR/PatternMatch.h"
+
+#define GET_OP_CLASSES
+#include "dialect/Graph/ArithmeticOps.cpp.inc"
+
+namespace mlir::gf {
+
+void GfDialect::registerArithmeticOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialect/Graph/ArithmeticOps.cpp.inc"
+      >();
+}
+
+// add
+
+Value AddOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return ScalarBuilder{b, loc}.binary<arith::AddFOp, arith::AddIOp>(operands);
+}
+
+void AddOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  grads.add(getLhs(), grads.of(getResult()));
+  grads.add(getRhs(), grads.of(getResult()));
+}
+
+// sub
+
+Value SubOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return ScalarBuilder{b, loc}.binary<arith::SubFOp, arith::SubIOp>(operands);
+}
+
+void SubOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  grads.add(getLhs(), grads.of(getResult()));
+  grads.add(getRhs(),
+            g.neg(g.sumTo(grads.of(getResult()), getSizes(getRhs()))));
+}
+
+// mul
+
+Value MulOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return ScalarBuilder{b, loc}.binary<arith::MulFOp, arith::MulIOp>(operands);
+}
+
+void MulOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getLhs(), g.mul(dy, g.widen(getRhs())));
+  grads.add(getRhs(), g.mul(dy, g.widen(getLhs())));
+}
+
+// div
+
+Value DivOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  ScalarBuilder s{b, loc};
+  Value lhs = operands[0];
+  Value rhs = operands[1];
+  Type type = lhs.getType();
+  if (isa<FloatType>(type))
+    return s.create<arith::DivFOp>(lhs, rhs);
+  if (auto constant = getRhs().getDefiningOp<ConstantOp>();
+      constant && constant.getValue().isSplat() &&
+      constant.getValue().getSplatValue<APInt>().isStrictlyPositive())
+    return s.create<arith::FloorDivSIOp>(lhs, rhs);
+  // Dividing by 0 or -1 can trap. For both, lhs * rhs is the answer.
+  Value one = s.integer(1, type);
+  Value traps =
+      s.create<arith::OrIOp>(s.create<arith::CmpIOp>(arith::CmpIPredicate::eq,
+                                                     rhs, s.integer(0, type)),
+                             s.create<arith::CmpIOp>(arith::CmpIPredicate::eq,
+                                                     rhs, s.integer(-1, type)));
+  Value quotient = s.create<arith::FloorDivSIOp>(
+      lhs, s.create<arith::SelectOp>(traps, one, rhs));
+  return s.create<arith::SelectOp>(traps, s.create<arith::MulIOp>(lhs, rhs),
+                                   quotient);
+}
+
+void DivOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value rhs = g.widen(getRhs());
+  Value scaled = g.div(grads.wide(getResult()), rhs);
+  grads.add(getLhs(), scaled);
+  Value product = g.mul(scaled, g.div(g.widen(getLhs()), rhs));
+  grads.add(getRhs(), g.neg(g.sumTo(product, getSizes(getRhs()))));
+}
+
+// maximum and minimum
+
+/// The operand for which `loses` holds gets nothing, and a tie is split.
+static void buildExtremumVjp(GraphBuilder &g, Gradients &grads, Operation *op,
+                             Predicate loses) {
+  Value lhs = op->getOperand(0);
+  Value rhs = op->getOperand(1);
+  Value dy = grads.wide(op->getResult(0));
+  Value tie = g.compare(lhs, Predicate::eq, rhs);
+  Value share = g.select(tie, g.mul(dy, 0.5), dy);
+  grads.add(lhs, g.select(g.compare(lhs, loses, rhs), 0, share));
+  grads.add(rhs, g.select(g.compare(rhs, loses, lhs), 0, share));
+}
+
+Value MaximumOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return ScalarBuilder{b, loc}.binary<arith::MaximumFOp, arith::MaxSIOp>(
+      operands);
+}
+
+void MaximumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  buildExtremumVjp(g, grads, *this, Predicate::lt);
+}
+
+Value MinimumOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return ScalarBuilder{b, loc}.binary<arith::MinimumFOp, arith::MinSIOp>(
+      operands);
+}
+
+void MinimumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  buildExtremumVjp(g, grads, *this, Predicate::gt);
+}
+
+// neg
+
+Value NegOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return arith::NegFOp::create(b, loc, operands[0]);
+}
+
+void NegOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  grads.add(getX(), g.neg(grads.of(getResult())));
+}
+
+// abs
+
+Value AbsOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return math::AbsFOp::create(b, loc, operands[0]);
+}
+
+void AbsOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.of(getResult());
+  Value negative = g.compare(getX(), Predicate::lt, 0);
+  Value otherwise = g.select(negative, g.neg(dy), 0);
+  grads.add(getX(),
+            g.select(g.compare(getX(), Predicate::gt, 0), dy, otherwise));
+}
+
+// exp
+
+Value ExpOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return math::ExpOp::create(b, loc, operands[0]);
+}
+
+void ExpOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.mul(dy, getUnroundedResult(g, *this)));
+}
+
+// log
+
+Value LogOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return math::LogOp::create(b, loc, operands[0]);
+}
+
+void LogOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.div(dy, g.widen(getX())));
+}
+
+// log1p
+
+Value Log1pOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return math::Log1pOp::create(b, loc, operands[0]);
+}
+
+void Log1pOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.div(dy, g.add(g.widen(getX()), 1)));
+}
+
+// sqrt
+
+Value SqrtOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return math::SqrtOp::create(b, loc, operands[0]);
+}
+
+void SqrtOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.div(dy, g.mul(getUnroundedResult(g, *this), 2)));
+}
+
+// rsqrt
+
+Value RsqrtOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return math::RsqrtOp::create(b, loc, operands[0]);
+}
+
+void RsqrtOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value scaled = g.mul(grads.wide(getResult()), -0.5);
+  Value y = getUnroundedResult(g, *this);
+  grads.add(getX(), g.mul(scaled, g.mul(g.mul(y, y), y)));
+}
+
+// compare
+
+void CompareOp::stateRules(Rules &rules) {
+  Named lhs{"lhs", getLhs()}, rhs{"rhs", getRhs()};
+  rules.sameElements(rhs, lhs);
+  rules.broadcast({lhs, rhs}, {"result", getResult()});
+}
+
+Value CompareOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  using F = arith::CmpFPredicate;
+  using I = arith::CmpIPredicate;
+  // In the order of gf::Predicate.
+  constexpr F kFloat[] = {F::OEQ, F::UNE, F::OLT, F::OLE, F::OGT, F::OGE};
+  constexpr I kInteger[] = {I::eq, I::ne, I::slt, I::sle, I::sgt, I::sge};
+  auto index = static_cast<size_t>(getPredicate());
+  Value lhs = operands[0];
+  Value rhs = operands[1];
+  if (isa<FloatType>(lhs.getType()))
+    return arith::CmpFOp::create(b, loc, kFloat[index], lhs, rhs);
+  // As a signed i1, true would be less than false.
+  if (lhs.getType().isInteger(1)) {
+    lhs = arith::ExtUIOp::create(b, loc, b.getI32Type(), lhs);
+    rhs = arith::ExtUIOp::create(b, loc, b.getI32Type(), rhs);
+  }
+  return arith::CmpIOp::create(b, loc, kInteger[index], lhs, rhs);
+}
+
+// select
+
+void SelectOp::stateRules(Rules &rules) {
+  Named onTrue{"on_true", getOnTrue()}, onFalse{"on_false", getOnFalse()},
+      result{"result", getResult()};
+  rules.sameElements(onFalse, onTrue);
+  rules.sameElements(result, onTrue);
+  rules.broadcast({{"mask", getMask()}, onTrue, onFalse}, result);
+}
+
+Value SelectOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+  return arith::SelectOp::create(b, loc, operands[0], operands[1], operands[2]);
+}
+
+void SelectOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.of(getResult());
+  grads.add(getOnTrue(), g.select(getMask(), dy, 0));
+  grads.add(getOnFalse(), g.select(getMask(), 0, dy));
+}
+
+// accumulate
+
+void AccumulateOp::stateRules(Rules &rules) {
+  rules.require(!getTerms().empty(), "at least one term");
+  for (Value term : getTerms())
+    rules.sameShape({"terms", term}, {"result", getResult()});
+}
+
+Value AccumulateOp::buildScalar(OpBuilder &b, Location loc,
+                                ValueRange operands) {
+  Value sum = operands[0];
+  for (Value term : operands.drop_front())
+    sum = arith::AddFOp::create(b, loc, sum, term);
+  return sum;
+}
+
+void AccumulateOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  for (Value term : getTerms())
+    grads.add(term, grads.of(getResult()));
+}
+
+/// Pads among `terms`, with the axis and step of `first`, that cover each
+/// position once; or none.
+static SmallVector<PadOp> findTiling(PadOp first, ValueRange terms) {
+  int64_t axis = first.getAxis();
+  int64_t step = first.getStep();
+  int64_t length = getSize(first.getResult(), axis).factor;
+  SmallVector<PadOp> tiles;
+  for (int64_t start = 0; start < (step == 1 ? length : step);) {
+    auto found = llvm::find_if(terms, [&](Value term) {
+      auto pad = term.getDefiningOp<PadOp>();
+      if (!pad || pad.getType() != first.getType() || pad.getAxis() != axis ||
+          pad.getStep() != step || pad.getStart() != start)
+        return false;
+      int64_t count = getSize(pad.getX(), axis).factor;
+      return step == 1 ? count > 0
+                       : length % step == 0 && count == length / step;
+    });
+    if (found == terms.end())
+      return {};
+    tiles.push_back((*found).getDefiningOp<PadOp>());
+    start += step == 1 ? getSize(tiles.back().getX(), axis).factor : 1;
+  }
+  return tiles;
+}
+
+// pad(a) + pad(b) = concat(a, b), if a and b tile the axis.
+LogicalResult AccumulateOp::canonicalize(AccumulateOp op,
+                                         PatternRewriter &rewriter) {
+  if (!llvm::all_of(op.getOperandTypes(), hasKnownSizes))
+    return failure();
+  GraphBuilder g(rewriter, op.getLoc());
+  SmallVector<Value> terms(op.getTerms());
+  for (Value term : op.getTerms()) {
+    auto pad = term.getDefiningOp<PadOp>();
+    if (!pad || !hasKnownSizes(pad.getX().getType()))
+      continue;
+    SmallVector<PadOp> tiles = findTiling(pad, terms);
+    if (tiles.size() < 2)
+      continue;
+    SmallVector<Value> pieces;
+    for (PadOp tile : tiles) {
+      pieces.push_back(tile.getX());
+      terms.erase(llvm::find(terms, tile.getResult()));
+    }
+    terms.push_back(g.concat(pieces, pad.getAxis(), pad.getStep() != 1));
+  }
+  if (terms.size() > 1 && terms.size() == op.getNumOperands())
+    return failure();
+  rewriter.replaceOp(op, g.accumulate(terms, getElementType(op.getResult())));
+  return success();
+}
+
+} // namespace mlir::gf

@@ -1,0 +1,81 @@
+#ifndef GF_ARITHMETIC_OPS_TD
+#define GF_ARITHMETIC_OPS_TD
+
+include "dialect/Graph/Attributes.td"
+
+class GF_BinaryOp<string mnemonic, string formula, string notes = "">
+    : GF_UniformOp<mnemonic, [GF_Vjp]> {
+  let summary = formula;
+  let description = "`y = " # formula # "`. " # notes # "\n" #
+    "Operands and result share an element type. The operands broadcast as " #
+    "in NumPy.\n\n```mlir\n%y = gf." # mnemonic # " %lhs, %rhs : " #
+    "(tensor<?x8xf32>, tensor<8xf32>) -> tensor<?x8xf32>\n```";
+  let arguments = (ins GF_NumberTensor:$lhs, GF_NumberTensor:$rhs);
+  let results = (outs GF_NumberTensor:$result);
+}
+
+def GF_AddOp : GF_BinaryOp<"add", "lhs + rhs", "Integers wrap.">;
+def GF_SubOp : GF_BinaryOp<"sub", "lhs - rhs", "Integers wrap.">;
+def GF_MulOp : GF_BinaryOp<"mul", "lhs * rhs", "Integers wrap.">;
+def GF_DivOp : GF_BinaryOp<"div", "lhs / rhs",
+  "Integers round down, and give 0 when divided by 0.">;
+def GF_MaximumOp : GF_BinaryOp<"maximum", "max(lhs, rhs)",
+  "NaN wins. At a tie each operand gets half of the gradient.">;
+def GF_MinimumOp : GF_BinaryOp<"minimum", "min(lhs, rhs)",
+  "NaN wins. At a tie each operand gets half of the gradient.">;
+
+def GF_NegOp : GF_UnaryOp<"neg", "-x", "-dy">;
+def GF_AbsOp : GF_UnaryOp<"abs", "|x|", "x > 0 ? dy : x < 0 ? -dy : 0">;
+def GF_ExpOp : GF_UnaryOp<"exp", "e^x", "dy * y">;
+def GF_LogOp : GF_UnaryOp<"log", "ln(x)", "dy / x">;
+def GF_Log1pOp : GF_UnaryOp<"log1p", "ln(1 + x)", "dy / (1 + x)">;
+def GF_SqrtOp : GF_UnaryOp<"sqrt", "sqrt(x)", "dy / (2 * y)">;
+def GF_RsqrtOp : GF_UnaryOp<"rsqrt", "1 / sqrt(x)", "-dy * y^3 / 2">;
+
+def GF_CompareOp : GF_PointwiseOp<"compare"> {
+  let summary = "Compares elements";
+  let description = [{
+    The predicate is one of `eq ne lt le gt ge`. Only `ne` holds for NaN.
+    The operands share an element type and broadcast as in NumPy.
+
+    ```mlir
+    %mask = gf.compare %a, %b predicate<ge> : (tensor<?x8xf32>, tensor<f32>) -> tensor<?x8xi1>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$lhs, GF_Tensor:$rhs,
+                       GF_PredicateAttr:$predicate);
+  let results = (outs GF_MaskTensor:$result);
+}
+
+def GF_SelectOp : GF_PointwiseOp<"select", [GF_Vjp]> {
+  let summary = "Chooses between two elements";
+  let description = [{
+    `y = mask ? on_true : on_false`. What is not chosen, NaN included, has no
+    effect and gets a gradient of 0. The two choices and the result share an
+    element type. All three operands broadcast as in NumPy.
+
+    ```mlir
+    %y = gf.select %mask, %a, %b : (tensor<?x1xi1>, tensor<?x8xf32>, tensor<f32>) -> tensor<?x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_MaskTensor:$mask, GF_Tensor:$on_true,
+                       GF_Tensor:$on_false);
+  let results = (outs GF_Tensor:$result);
+}
+
+def GF_AccumulateOp : GF_PointwiseOp<"accumulate", [GF_Vjp]> {
+  let summary = "Sums several tensors and rounds once (internal)";
+  let description = [{
+    `y = terms[0] + terms[1] + ...` in f32. There is at least one term. Each has
+    the result's shape and any float type.
+
+    ```mlir
+    %y = gf.accumulate %a, %b : (tensor<8xf32>, tensor<8xbf16>) -> tensor<8xbf16>
+    ```
+  }];
+  let arguments = (ins Variadic<GF_FloatTensor>:$terms);
+  let results = (outs GF_FloatTensor:$result);
+  let hasCanonicalizeMethod = 1;
+}
+
+#endif // GF_ARITHMETIC_OPS_TD

@@ -1,0 +1,95 @@
+// Ops that pass each element on, changed at most in its type.
+#ifndef GF_CONVERSION_OPS_TD
+#define GF_CONVERSION_OPS_TD
+
+include "dialect/Graph/Base.td"
+
+def GF_CastOp : GF_PointwiseOp<"cast", [GF_Vjp]> {
+  let summary = "Changes the element type";
+  let description = [{
+    Floats round to nearest, ties to even. A float becomes an integer by
+    rounding toward zero and saturating, and NaN gives 0. An i64 becomes an i32
+    by wrapping, and anything becomes an i1 by `x != 0`. The shape stays. A cast
+    is never folded away.
+
+    ```mlir
+    %y = gf.cast %x : (tensor<?x8xf32>) -> tensor<?x8xbf16>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x);
+  let results = (outs GF_Tensor:$result);
+}
+
+def GF_ConvertOp : GF_PointwiseOp<"convert", [GF_Vjp]> {
+  let summary = "The compiler's change of float type (internal)";
+  let description = [{
+    As `gf.cast` between floats, but passes may fold or move it.
+
+    ```mlir
+    %y = gf.convert %x : (tensor<?x8xbf16>) -> tensor<?x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x);
+  let results = (outs GF_FloatTensor:$result);
+  let hasFolder = 1;
+}
+
+class GF_IdentityOp<string mnemonic, string effect, list<Trait> traits>
+    : GF_UniformOp<mnemonic, traits> {
+  let description = "`y = x`. " # effect # "\nThe result has the operand's " #
+    "type.\n\n```mlir\n%y = gf." # mnemonic # " %x : tensor<?x8xbf16>\n```";
+  let arguments = (ins GF_Tensor:$x);
+  let results = (outs GF_Tensor:$result);
+}
+
+def GF_StopGradientOp : GF_IdentityOp<"stop_gradient",
+    "No gradient flows from `y` to `x`.",
+    [DeclareOpInterfaceMethods<GF_VjpOpInterface, ["isDifferentiable"]>]> {
+  let summary = "Treats a value as a constant";
+}
+
+def GF_SaveOp : GF_IdentityOp<"save",
+    "If backward needs `y`, it is kept in memory and not recomputed.",
+    [GF_Vjp, GF_MovesElements]> {
+  let summary = "Marks a value as saved for backward";
+}
+
+def GF_RecomputeOp : GF_IdentityOp<"recompute",
+    "If backward needs `y`, it is recomputed and not kept in memory.",
+    [GF_Vjp, GF_MovesElements]> {
+  let summary = "Marks a value as recomputed in backward";
+}
+
+def GF_CoarsenOp : GF_UniformOp<"coarsen", [GF_Vjp]> {
+  let summary = "Lets a softmax's input be stored in 16 bits (internal)";
+  let description = [{
+    `y = m + rnd(x - m)`, where `rnd` rounds to f16 and `m` is the largest `x`
+    in a run of the last axis. The compiler picks the runs, and with runs of
+    one element `y = x`. So `y` errs only where `exp(x - m)` is small.
+    The gradient passes through unchanged.
+
+    ```mlir
+    %y = gf.coarsen %x : tensor<?x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_F32Tensor:$x);
+  let results = (outs GF_F32Tensor:$result);
+}
+
+def GF_CheckOp : GF_PointwiseOp<"check"> {
+  let summary = "Reports bad indices (internal)";
+  let description = [{
+    `y = ok ? value : -2`. Where `ok` is false the run records the value, and
+    ends in an error that reads `<message>, found <value>`. The result has the
+    value's type, and `ok` its shape.
+
+    ```mlir
+    %y = gf.check %ids, %ok message("'ids' must be in [0, 50)") : (tensor<?xi64>, tensor<?xi1>) -> tensor<?xi64>
+    ```
+  }];
+  let arguments = (ins GF_IndexTensor:$value, GF_MaskTensor:$ok,
+                       StrAttr:$message);
+  let results = (outs GF_IndexTensor:$result);
+}
+
+#endif // GF_CONVERSION_OPS_TD

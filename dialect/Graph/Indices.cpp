@@ -1,0 +1,256 @@
+#include "dialect/Graph/Indices.h"
+
+#include "dialect/Graph/Signature.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <limits>
+
+namespace mlir::gf {
+
+/// Looks through ops whose elements are all taken from their operand's.
+static Value getOrigin(Value value) {
+  while (isa_and_present<ReshapeOp, SliceOp, TransposeOp, BroadcastOp, SaveOp,
+                         RecomputeOp, StopGradientOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+IndexFacts getIndexFacts(Value index) {
+  auto result = dyn_cast<OpResult>(getOrigin(index));
+  if (!result)
+    return {};
+  Operation *op = result.getOwner();
+  if (auto topK = dyn_cast<TopKOp>(op))
+    return {getSize(topK.getX(), -1), false, false};
+  // Both give offsets, a map from rows and a map to rows, in that order.
+  if (isa<MoePlanOp, SortByKeyOp>(op) && result.getResultNumber() != 0) {
+    bool holdsKeys = result.getResultNumber() == 2;
+    return {getNumElements(result), true,
+            holdsKeys && getIndexFacts(op->getOperand(0)).mayBePoisoned};
+  }
+  return {};
+}
+
+static bool isAtMost(Size lhs, Size rhs) {
+  return lhs.symbol == rhs.symbol && lhs.factor <= rhs.factor;
+}
+
+/// "'targets' of gf.cross_entropy (argument 'labels')".
+static std::string describe(const IndexOperand &operand) {
+  std::string text =
+      ("'" + operand.role + "' of " + operand.user->getName().getStringRef())
+          .str();
+  Value origin = getOrigin(operand.value);
+  while (auto cast = origin.getDefiningOp<CastOp>())
+    origin = getOrigin(cast.getX());
+  auto argument = dyn_cast<BlockArgument>(origin);
+  if (!argument)
+    return text;
+  auto func = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  if (!func)
+    return text;
+  std::string name = getArgumentName(func, argument.getArgNumber());
+  return name == operand.role ? text : text + " (argument '" + name + "')";
+}
+
+/// A limit is held to what an i32 index can reach.
+constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+
+static std::string describe(Size rows) {
+  return rows.isStatic() ? std::to_string(std::min(rows.factor, kLargest))
+                         : "the number of rows";
+}
+
+/// `limit` as a scalar of `like`'s type.
+static Value buildLimit(GraphBuilder &g, Size limit, Value like) {
+  Type type = getElementType(like);
+  if (limit.isStatic())
+    return g.integer(std::min(limit.factor, kLargest), type);
+  return g.convert(g.minimum(g.size(limit, g.i64()), kLargest), type);
+}
+
+static Value buildCheck(GraphBuilder &g, Value value, Value ok,
+                        const std::string &message) {
+  // Narrowing comes after the check, or 2^32 + 1 would pass for 1.
+  return g.convert(g.create<CheckOp>(value.getType(), value, ok, message),
+                   g.i32());
+}
+
+Value checkIndices(GraphBuilder &g, const IndexOperand &operand, Size bound,
+                   Dropping dropping, Value live) {
+  Value index = operand.value;
+  IndexFacts facts = getIndexFacts(index);
+  bool mayDrop = dropping == Dropping::Allowed;
+  if (!facts.bound || !isAtMost(*facts.bound, bound) ||
+      (facts.mayBeDropped && !mayDrop)) {
+    Value highEnough = g.compare(index, Predicate::ge, mayDrop ? kDropped : 0);
+    Value limit = buildLimit(g, bound, index);
+    Value ok = g.both(highEnough, g.compare(index, Predicate::lt, limit));
+    if (live)
+      ok = g.select(live, ok, 1);
+    index =
+        buildCheck(g, index, ok,
+                   describe(operand) + " must be " + (mayDrop ? "-1 or " : "") +
+                       "in [0, " + describe(bound) + ")");
+  }
+  return live ? g.select(live, index, kDropped) : index;
+}
+
+Value checkOffsets(GraphBuilder &g, const IndexOperand &operand, Size rows) {
+  Value offsets = operand.value;
+  auto result = dyn_cast<OpResult>(offsets);
+  if (result && isa<MoePlanOp, SortByKeyOp>(result.getOwner()) &&
+      result.getResultNumber() == 0 &&
+      isAtMost(getNumElements(result.getOwner()->getOperand(0)), rows))
+    return offsets;
+
+  // Each offset lies between the one before it and the rows; the first, between
+  // 0 and 0.
+  int64_t count = getSize(offsets, 0).factor;
+  Value lowest = g.pad(g.slice(offsets, 0, 0, count - 1), 0, count, 1);
+  Value isFirst = g.compare(g.iota({count}, 0), Predicate::eq, 0);
+  Value highest = g.select(isFirst, 0, buildLimit(g, rows, offsets));
+  Value highEnough = g.compare(offsets, Predicate::ge, lowest);
+  Value ok = g.both(highEnough, g.compare(offsets, Predicate::le, highest));
+  Value checked = buildCheck(g, offsets, ok,
+                             describe(operand) +
+                                 " must start at 0, never fall, and end at or "
+                                 "before " +
+                                 describe(rows));
+  Value faults = g.sumAll(g.widen(g.compare(checked, Predicate::lt, 0)));
+  return g.select(g.compare(faults, Predicate::gt, 0), kPoisoned, checked);
+}
+
+/// Looks through ops that keep each integer, and its place in row-major order.
+static Value stripViews(Value value) {
+  const auto keepsIntegers = [](Operation *op) {
+    if (auto cast = dyn_cast_if_present<CastOp>(op))
+      return !isFloat(cast.getX()) && !getElementType(cast.getX()).isInteger(1);
+    return isa_and_present<ReshapeOp, SaveOp, RecomputeOp, StopGradientOp>(op);
+  };
+  while (keepsIntegers(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// The result of a plan that `value` is, or null.
+static OpResult getPlanResult(Value value) {
+  auto result = dyn_cast<OpResult>(stripViews(value));
+  return result && isa<MoePlanOp, SortByKeyOp>(result.getOwner()) ? result
+                                                                  : OpResult();
+}
+
+bool areOnePlansMaps(Value slots, Value inverse) {
+  const OpResult fromRows = getPlanResult(slots);
+  const OpResult toRows = getPlanResult(inverse);
+  return fromRows && toRows && fromRows.getResultNumber() == 1 &&
+         toRows.getResultNumber() == 2 &&
+         fromRows.getOwner() == toRows.getOwner();
+}
+
+/// Whether the program itself does not say where `value` comes from.
+static bool crossesCustomRule(Value value) {
+  value = stripViews(value);
+  auto argument = dyn_cast<BlockArgument>(value);
+  return isa<CustomVjpOp>(argument ? argument.getOwner()->getParentOp()
+                                   : value.getDefiningOp());
+}
+
+static LogicalResult verifyPlanOperands(Operation *op, Value slots,
+                                        Value inverse) {
+  const OpResult fromRows = getPlanResult(slots);
+  const OpResult toRows = getPlanResult(inverse);
+  if ((!fromRows && !toRows) || crossesCustomRule(slots) ||
+      crossesCustomRule(inverse))
+    return success();
+  const bool hasSlots = fromRows && fromRows.getResultNumber() == 1;
+  const bool hasInverse = toRows && toRows.getResultNumber() == 2;
+  // Two plans of the same experts agree.
+  if (hasSlots && hasInverse &&
+      stripViews(fromRows.getOwner()->getOperand(0)) ==
+          stripViews(toRows.getOwner()->getOperand(0)))
+    return success();
+  Operation *plan = (hasSlots || !toRows ? fromRows : toRows).getOwner();
+  InFlightDiagnostic error = op->emitOpError();
+  if (hasSlots)
+    error << "expected 'inverse' to be the third result of the plan that gave "
+             "'slots'";
+  else
+    error << "expected 'slots' to be the second result of "
+          << (hasInverse ? "the plan that gave 'inverse'" : "its plan");
+  error << ", found another value";
+  error.attachNote(plan->getLoc()) << "the plan is here";
+  return error;
+}
+
+LogicalResult verifyPlanOperands(Operation *op) {
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<MoeGatherOp, MoeCombineOp>([](auto user) {
+        return verifyPlanOperands(user, user.getSlots(), user.getInverse());
+      })
+      .Default(success());
+}
+
+Value checkMapsBack(GraphBuilder &g, const IndexOperand &map, Value other,
+                    StringRef otherRole) {
+  const Size count = getNumElements(map.value);
+  Value index = checkIndices(g, map, count, Dropping::Allowed);
+  Value back = g.gather(g.reshape(other, {count}), index);
+  Value own = g.convert(g.reshape(g.iota({count}, 0), getSizes(index)),
+                        getElementType(other));
+  Value isDropped = g.compare(index, Predicate::lt, 0);
+  return buildCheck(g, index,
+                    g.either(isDropped, g.compare(back, Predicate::eq, own)),
+                    describe(map) + " must come from the same plan as '" +
+                        otherRole.str() + "', which maps each entry back");
+}
+
+void checkTrustedOperands(Operation *root) {
+  root->walk([](Operation *op) {
+    OpBuilder builder(op);
+    GraphBuilder g(builder, op->getLoc());
+    const auto indices = [&](OpOperand &use, StringRef role, Size bound) {
+      use.set(checkIndices(g, {op, role, use.get()}, bound, Dropping::Allowed));
+    };
+    const auto offsets = [&](OpOperand &use, Value withRows) {
+      use.set(
+          checkOffsets(g, {op, "offsets", use.get()}, getSize(withRows, 0)));
+    };
+    TypeSwitch<Operation *>(op)
+        .Case([&](GatherOp each) {
+          indices(each.getIndexMutable(), "index",
+                  getSize(each.getSource(), 0));
+        })
+        .Case([&](GatherAlongOp each) {
+          indices(each.getIndexMutable(), "index",
+                  getSize(each.getSource(), -1));
+        })
+        .Case([&](ScatterAlongOp each) {
+          indices(each.getIndexMutable(), "index",
+                  getSize(each.getResult(), -1));
+        })
+        .Case([&](SortByKeyOp each) {
+          indices(each.getKeysMutable(), "keys", each.getNumKeys());
+        })
+        .Case([&](GroupOfRowOp each) {
+          offsets(each.getOffsetsMutable(), each.getResult());
+        })
+        .Case([&](SegmentSumOp each) {
+          offsets(each.getOffsetsMutable(), each.getX());
+        })
+        .Case([&](MatmulOp each) {
+          for (OpOperand &use : each.getOffsetsMutable())
+            offsets(use, each.getLhs());
+        });
+  });
+}
+
+Value getMissingElement(GraphBuilder &g, Value index, Type elementType) {
+  Value zero = g.scalar(0, elementType);
+  if (!getIndexFacts(index).mayBePoisoned)
+    return zero;
+  return g.select(g.compare(index, Predicate::eq, kPoisoned),
+                  std::numeric_limits<double>::quiet_NaN(), zero);
+}
+
+} // namespace mlir::gf

@@ -1,0 +1,85 @@
+#ifndef GF_PRODUCT_OPS_TD
+#define GF_PRODUCT_OPS_TD
+
+include "dialect/Graph/Base.td"
+
+def GF_LinearOp : GF_GraphOp<"linear", [GF_Composite]> {
+  let summary = "x times transposed weights, plus a bias";
+  let description = [{
+    `y[..., N] = x[..., K] * w[N, K]^T + bias[N]`; the bias is optional. `x` and
+    `w` share an element type. The bias and the result have that type or f32.
+
+    ```mlir
+    %y = gf.linear %x, %w : (tensor<?x8xbf16>, tensor<4x8xbf16>) -> tensor<?x4xf32>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x, GF_FloatTensor:$w,
+                       Optional<GF_FloatTensor>:$bias);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_GroupedGemmOp : GF_GraphOp<"grouped_gemm", [GF_Composite]> {
+  let summary = "Each group of rows times its own weights";
+  let description = [{
+    For `x[R, K]`, `w[E, N, K]` and `offsets[E + 1]`, rows `offsets[e]` up to
+    `offsets[e + 1]` of `y[R, N]` are those of `x` times `w[e]^T`. Later rows are
+    zeros. `x` and `w` share an element type; the result has that type or f32.
+
+    The offsets start at 0, never fall and end at or before R. Others are
+    reported at run time.
+
+    ```mlir
+    %y = gf.grouped_gemm %x, %w, %offsets : (tensor<?x8xbf16>, tensor<4x16x8xbf16>, tensor<5xi32>) -> tensor<?x16xbf16>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x, GF_FloatTensor:$w,
+                       GF_IndexTensor:$offsets);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_GroupedLinearOp : GF_GraphOp<"grouped_linear", [GF_Composite]> {
+  let summary = "grouped_gemm, plus each group's bias";
+  let description = [{
+    As `gf.grouped_gemm`, with `bias[e]` added to the rows of group `e`. The bias
+    is `[E, N]`, of `x`'s element type or f32.
+
+    ```mlir
+    %y = gf.grouped_linear %x, %w, %bias, %offsets : (tensor<?x8xbf16>, tensor<4x16x8xbf16>, tensor<4x16xbf16>, tensor<5xi32>) -> tensor<?x16xbf16>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x, GF_FloatTensor:$w,
+                       GF_FloatTensor:$bias, GF_IndexTensor:$offsets);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_MatmulOp : GF_GraphOp<"matmul", [GF_Vjp]> {
+  let summary = "A dense or ragged product (internal)";
+  let description = [{
+    The operands share an element type. A `transpose_*` flag swaps an operand's
+    last two axes first. There are three forms, closed under differentiation:
+
+    | Form | Operands, as stored | Result |
+    |---|---|---|
+    | dense | `[M, K]`, `[K, N]`, either transposed | `[M, N]` |
+    | ragged in M | `[R, K]`, `[E, K, N]` or its transpose, `offsets[E + 1]` | `[R, N]`, zeros past the last offset |
+    | ragged in K | `[R, M]` with `transpose_lhs`, `[R, N]`, `offsets[E + 1]` | `[E, M, N]` |
+
+    The offsets are trusted to be valid or all -2, which gives NaN. Backward
+    rounds the cotangent to the operands' type.
+
+    ```mlir
+    %y = gf.matmul %x, %w, %offsets transpose_rhs : (tensor<?x8xbf16>, tensor<4x16x8xbf16>, tensor<5xi32>) -> tensor<?x16xf32>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$lhs, GF_FloatTensor:$rhs,
+                       Optional<GF_I32Tensor>:$offsets,
+                       UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
+  let results = (outs GF_F32Tensor:$result);
+  let hasCanonicalizer = 1;
+  let extraClassDeclaration = [{
+    bool isRaggedM() { return getOffsets() && !getTransposeLhs(); }
+    bool isRaggedK() { return getOffsets() && getTransposeLhs(); }
+  }];
+}
+
+#endif // GF_PRODUCT_OPS_TD

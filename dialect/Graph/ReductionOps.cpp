@@ -1,0 +1,181 @@
+#include "dialect/Interfaces/Gradients.h"
+#include "dialect/Interfaces/Rules.h"
+
+#include <cmath>
+
+#define GET_OP_CLASSES
+#include "dialect/Graph/ReductionOps.cpp.inc"
+
+namespace mlir::gf {
+
+void GfDialect::registerReductionOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialect/Graph/ReductionOps.cpp.inc"
+      >();
+}
+
+template <typename Op>
+static void stateReductionRules(Op op, Rules &rules) {
+  Named x{"x", op.getX()}, result{"result", op.getResult()};
+  for (int64_t axis : op.getAxes()) {
+    rules.hasAxis(x, axis);
+    if (!rules.require(llvm::count(op.getAxes(), axis) == 1,
+                       "distinct 'axes', found " + Twine(axis) + " twice"))
+      return;
+  }
+  SmallVector<Extent> extents;
+  for (int64_t axis : llvm::seq(x.getRank())) {
+    if (!llvm::is_contained(op.getAxes(), axis))
+      extents.push_back(x[axis]);
+    else if (op.getKeepDims())
+      extents.push_back(1);
+  }
+  rules.sameElements(result, x);
+  rules.shape(result, extents);
+}
+
+/// Gives a value of the result's shape the reduced axes back, as 1s.
+template <typename Op>
+static Value restoreAxes(GraphBuilder &g, Op op, Value reduced) {
+  SmallVector<Size> sizes = getSizes(op.getX());
+  for (int64_t axis : op.getAxes())
+    sizes[axis] = 1;
+  return g.reshape(reduced, sizes);
+}
+
+// sum
+
+void SumOp::stateRules(Rules &rules) { stateReductionRules(*this, rules); }
+
+void SumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.of(getResult());
+  if (getRank(dy) != 0)
+    dy = restoreAxes(g, *this, dy);
+  grads.add(getX(), g.broadcast(dy, getSizes(getX())));
+}
+
+// mean
+
+static Value buildMean(GraphBuilder &g, Value x, ArrayRef<int64_t> axes,
+                       bool keepDims) {
+  Size count = 1;
+  for (int64_t axis : axes)
+    count = count * getSize(x, axis);
+  return g.divideByCount(g.sum(x, axes, keepDims), count);
+}
+
+void MeanOp::stateRules(Rules &rules) { stateReductionRules(*this, rules); }
+
+SmallVector<Value> MeanOp::decompose(GraphBuilder &g) {
+  Value mean = buildMean(g, g.widen(getX()), getAxes(), getKeepDims());
+  return {g.convert(mean, getElementType(getResult()))};
+}
+
+// max
+
+void MaxOp::stateRules(Rules &rules) { stateReductionRules(*this, rules); }
+
+void MaxOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = restoreAxes(g, *this, grads.wide(getResult()));
+  Value wins = g.widen(
+      g.compare(getX(), Predicate::eq, restoreAxes(g, *this, getResult())));
+  Value share = g.div(dy, g.sum(wins, getAxes(), /*keepDims=*/true));
+  grads.add(getX(), g.mul(wins, share));
+}
+
+// softmax_stats
+
+void SoftmaxStatsOp::stateRules(Rules &rules) {
+  Named x{"x", getX()};
+  rules.staticLastAxis(x);
+  rules.shape({"max", getMax()}, x.with(-1, 1));
+  rules.shape({"sum", getSum()}, x.with(-1, 1));
+}
+
+bool SoftmaxStatsOp::isDifferentiable(unsigned resultNumber) {
+  return getResult(resultNumber) == getSum();
+}
+
+void SoftmaxStatsOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dsum = grads.of(getSum());
+  grads.add(getX(), g.mul(dsum, g.exp(g.sub(getX(), getMax()))));
+}
+
+/// gf.softmax_stats of `x`, also for a vector of dynamic length, which takes
+/// two passes.
+static std::pair<Value, Value> buildStats(GraphBuilder &g, Value x) {
+  if (getSize(x, -1).isStatic()) {
+    SoftmaxStatsOp stats = g.softmaxStats(x);
+    return {stats.getMax(), stats.getSum()};
+  }
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  Value max = g.max(g.unary<StopGradientOp>(x), {0}, /*keepDims=*/true);
+  max = g.minimum(g.maximum(max, -kLargest), kLargest);
+  return {max, g.sum(g.exp(g.sub(x, max)), {0}, /*keepDims=*/true)};
+}
+
+// softmax
+
+void SoftmaxOp::stateRules(Rules &rules) {
+  rules.hasLastAxis({"x", getX()});
+  rules.uniform();
+}
+
+SmallVector<Value> SoftmaxOp::decompose(GraphBuilder &g) {
+  Value x = g.widen(getX());
+  auto [max, sum] = buildStats(g, x);
+  return {g.convert(g.div(g.exp(g.sub(x, max)), sum), getElementType(getX()))};
+}
+
+// log_softmax
+
+void LogSoftmaxOp::stateRules(Rules &rules) {
+  rules.hasLastAxis({"x", getX()});
+  rules.uniform();
+}
+
+SmallVector<Value> LogSoftmaxOp::decompose(GraphBuilder &g) {
+  Value x = g.widen(getX());
+  auto [max, sum] = buildStats(g, x);
+  // x - (max + log(sum)) would lose the logarithm's low bits to a large max.
+  Value shifted = g.sub(x, max);
+  return {g.convert(g.sub(shifted, g.log(sum)), getElementType(getX()))};
+}
+
+// logsumexp
+
+void LogSumExpOp::stateRules(Rules &rules) {
+  Named x{"x", getX()}, result{"result", getResult()};
+  if (!rules.hasLastAxis(x))
+    return;
+  rules.sameElements(result, x);
+  rules.shape(result, ArrayRef<Extent>(x.getExtents()).drop_back());
+}
+
+SmallVector<Value> LogSumExpOp::decompose(GraphBuilder &g) {
+  auto [max, sum] = buildStats(g, g.widen(getX()));
+  Value y = g.reshape(g.add(max, g.log(sum)), getSizes(getResult()));
+  return {g.convert(y, getElementType(getX()))};
+}
+
+// rms_norm
+
+void RmsNormOp::stateRules(Rules &rules) {
+  Named x{"x", getX()};
+  rules.hasLastAxis(x);
+  rules.shape({"weight", getWeight()}, {x[-1]});
+  rules.sameType({"result", getResult()}, x);
+  rules.requireReal(std::isfinite(getEpsilon()) && getEpsilon() >= 0,
+                    "a finite 'epsilon' of 0 or more", getEpsilon());
+}
+
+SmallVector<Value> RmsNormOp::decompose(GraphBuilder &g) {
+  Value x = g.widen(getX());
+  Value power = buildMean(g, g.mul(x, x), {getRank(x) - 1}, /*keepDims=*/true);
+  Value normal = g.mul(x, g.unary<RsqrtOp>(g.add(power, getEpsilon())));
+  return {
+      g.convert(g.mul(normal, g.widen(getWeight())), getElementType(getX()))};
+}
+
+} // namespace mlir::gf

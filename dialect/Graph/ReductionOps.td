@@ -1,0 +1,108 @@
+#ifndef GF_REDUCTION_OPS_TD
+#define GF_REDUCTION_OPS_TD
+
+include "dialect/Graph/Base.td"
+
+class GF_ReduceOp<string mnemonic, string meaning, Trait kind>
+    : GF_GraphOp<mnemonic, [kind]> {
+  let description = meaning # "\nThe axes are distinct, and may include the " #
+    "dynamic one. They are removed, or with `keep_dims` kept as 1. The " #
+    "element type stays.\n\n```mlir\n%y = gf." # mnemonic #
+    " %x axes[0, 2] : (tensor<?x4x8xf32>) -> tensor<4xf32>\n```";
+  let arguments = (ins GF_FloatTensor:$x, DenseI64ArrayAttr:$axes,
+                       UnitAttr:$keep_dims);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_SumOp : GF_ReduceOp<"sum", "The sum over `axes`; 0 over nothing.",
+                           GF_Vjp> {
+  let summary = "Sums over axes";
+}
+
+def GF_MeanOp : GF_ReduceOp<"mean", "The mean over `axes`; 0 over nothing.",
+                            GF_Composite> {
+  let summary = "Averages over axes";
+}
+
+def GF_MaxOp : GF_ReduceOp<"max", "The largest element over `axes`; -inf " #
+    "over nothing. NaN wins, and ties share the gradient equally.", GF_Vjp> {
+  let summary = "The maximum over axes";
+}
+
+def GF_SoftmaxStatsOp : GF_GraphOp<"softmax_stats",
+    [DeclareOpInterfaceMethods<GF_VjpOpInterface, ["isDifferentiable"]>]> {
+  let summary = "A row's maximum and its sum of exponentials (internal)";
+  let description = [{
+    Along the last axis, which is static and kept as 1: `max` is the largest
+    element that is not NaN, clamped to f32's finite range, and
+    `sum = sum(exp(x - max))`. One pass over the row gives both.
+
+    The derivative takes `max` for a constant: `dx = dsum * exp(x - max)`. That
+    is right for any use whose value does not depend on the choice of `max`.
+
+    ```mlir
+    %max, %sum = gf.softmax_stats %x : (tensor<?x8xf32>) -> (tensor<?x1xf32>, tensor<?x1xf32>)
+    ```
+  }];
+  let arguments = (ins GF_F32Tensor:$x);
+  let results = (outs GF_F32Tensor:$max, GF_F32Tensor:$sum);
+}
+
+class GF_RowOp<string mnemonic> : GF_GraphOp<mnemonic, [GF_Composite]> {
+  let arguments = (ins GF_FloatTensor:$x);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_SoftmaxOp : GF_RowOp<"softmax"> {
+  let summary = "Softmax along the last axis";
+  let description = [{
+    `y = exp(x) / sum(exp(x))`, without overflow. The operand has at least one
+    axis, and the result has its type.
+
+    ```mlir
+    %y = gf.softmax %x : tensor<?x8xf32>
+    ```
+  }];
+}
+
+def GF_LogSoftmaxOp : GF_RowOp<"log_softmax"> {
+  let summary = "The logarithm of softmax";
+  let description = [{
+    `y = (x - max) - ln(sum(exp(x - max)))` along the last axis. The operand has
+    at least one axis, and the result has its type.
+
+    ```mlir
+    %y = gf.log_softmax %x : tensor<?x8xf32>
+    ```
+  }];
+}
+
+def GF_LogSumExpOp : GF_RowOp<"logsumexp"> {
+  let summary = "ln(sum(exp(x))) along the last axis";
+  let description = [{
+    `y = max + ln(sum(exp(x - max)))`. The last axis is removed; the others and
+    the element type stay.
+
+    ```mlir
+    %y = gf.logsumexp %x : (tensor<?x8xf32>) -> tensor<?xf32>
+    ```
+  }];
+}
+
+def GF_RmsNormOp : GF_GraphOp<"rms_norm", [GF_Composite]> {
+  let summary = "Root-mean-square normalisation of the last axis";
+  let description = [{
+    `y = x * rsqrt(mean(x^2) + epsilon) * weight`. The weight is a vector of any
+    float type, as long as the last axis. `epsilon` is finite and not negative.
+    The result has `x`'s type.
+
+    ```mlir
+    %y = gf.rms_norm %x, %w epsilon(1.0e-6) : (tensor<?x8xbf16>, tensor<8xbf16>) -> tensor<?x8xbf16>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x, GF_FloatTensor:$weight,
+                       GF_FloatAttr:$epsilon);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+#endif // GF_REDUCTION_OPS_TD

@@ -1,0 +1,143 @@
+#ifndef GF_SHAPE_OPS_TD
+#define GF_SHAPE_OPS_TD
+
+include "dialect/Graph/Attributes.td"
+include "mlir/IR/BuiltinAttributes.td"
+
+def GF_ConstantOp : GF_GraphOp<"constant"> {
+  let summary = "A tensor that is known at compile time";
+  let description = [{
+    The result is `value`, and has its type.
+
+    ```mlir
+    %c = gf.constant dense<[1.0, 2.0]> : tensor<2xf32>
+    ```
+  }];
+  let arguments = (ins Builtin_DenseIntOrFPElementsAttr:$value);
+  let results = (outs GF_Tensor:$result);
+  let extraClassDefinition = "";
+}
+
+def GF_IotaOp : GF_GraphOp<"iota"> {
+  let summary = "Each element's position along an axis (internal)";
+  let description = [{
+    `y[..., i, ...] = i`, where `i` runs along `axis`, one of the result's.
+
+    ```mlir
+    %y = gf.iota axis(1) : tensor<2x8xi32>
+    ```
+  }];
+  let arguments = (ins GF_IntAttr:$axis);
+  let results = (outs GF_I32Tensor:$result);
+}
+
+def GF_SizeOp : GF_GraphOp<"size"> {
+  let summary = "A dynamic size as a value (internal)";
+  let description = [{
+    The result is a scalar. Some argument's type names the symbol.
+
+    ```mlir
+    %rows = gf.size size(#gf.size<8 * T>) : tensor<i64>
+    ```
+  }];
+  let arguments = (ins GF_SizeAttr:$size);
+  let results = (outs GF_I64Tensor:$result);
+}
+
+class GF_MoveOp<string mnemonic>
+    : GF_GraphOp<mnemonic, [GF_Vjp, GF_MovesElements]> {
+  let results = (outs GF_Tensor:$result);
+}
+
+def GF_BroadcastOp : GF_MoveOp<"broadcast"> {
+  let summary = "Repeats a tensor to fill the result";
+  let description = [{
+    As in NumPy: the operand's axes are the result's last ones, and each is 1 or
+    equal to the result's. The element type stays.
+
+    ```mlir
+    %y = gf.broadcast %x : (tensor<8xf32>) -> tensor<4x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x);
+  let hasFolder = 1;
+}
+
+def GF_SliceOp : GF_MoveOp<"slice"> {
+  let summary = "A strided range of one axis";
+  let description = [{
+    `y = x[..., start:stop:step, ...]`. The axis is static,
+    `0 <= start <= stop <= its size`, and `step` is positive. The other axes and
+    the element type stay.
+
+    ```mlir
+    %odd = gf.slice %x axis(1) start(1) stop(16) step(2) : (tensor<?x16xf32>) -> tensor<?x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_IntAttr:$start,
+                       GF_IntAttr:$stop,
+                       DefaultValuedOptionalAttr<GF_IntAttr, "1">:$step);
+  let hasFolder = 1;
+}
+
+def GF_PadOp : GF_MoveOp<"pad"> {
+  let summary = "The transpose of a slice (internal)";
+  let description = [{
+    `y[..., start + i * step, ...] = x[..., i, ...]`, with zeros elsewhere. The
+    axis is static, `step` is positive, and every element lands inside the
+    result. The other axes and the element type stay.
+
+    ```mlir
+    %y = gf.pad %odd axis(1) start(1) step(2) : (tensor<?x8xf32>) -> tensor<?x16xf32>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_IntAttr:$start,
+                       DefaultValuedOptionalAttr<GF_IntAttr, "1">:$step);
+  let hasFolder = 1;
+}
+
+def GF_ConcatOp : GF_MoveOp<"concat"> {
+  let summary = "Joins tensors along an axis";
+  let description = [{
+    The inputs follow one another along `axis`, which is static. With
+    `interleaved` they are equally long and take turns, one position each. There
+    is at least one. The other axes and the element type are the result's.
+
+    ```mlir
+    %y = gf.concat %a, %b axis(1) : (tensor<?x8xf32>, tensor<?x4xf32>) -> tensor<?x12xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<GF_Tensor>:$inputs, GF_IntAttr:$axis,
+                       UnitAttr:$interleaved);
+  let hasFolder = 1;
+}
+
+def GF_TransposeOp : GF_MoveOp<"transpose"> {
+  let summary = "Reorders axes";
+  let description = [{
+    Axis `i` of the result is axis `permutation[i]` of the operand. Each axis is
+    named once, and a dynamic one stays first. The element type stays.
+
+    ```mlir
+    %y = gf.transpose %w permutation[0, 2, 1] : (tensor<4x8x16xf32>) -> tensor<4x16x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x, DenseI64ArrayAttr:$permutation);
+  let hasCanonicalizeMethod = 1;
+}
+
+def GF_ReshapeOp : GF_MoveOp<"reshape"> {
+  let summary = "The same elements in the result's shape";
+  let description = [{
+    The elements keep their row-major order, their number and their type. A
+    dynamic axis may thus be multiplied or divided by a constant.
+
+    ```mlir
+    %y = gf.reshape %x : (tensor<?x6x8xf32>) -> tensor<?x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x);
+  let hasFolder = 1;
+}
+
+#endif // GF_SHAPE_OPS_TD

@@ -1,0 +1,96 @@
+// An op states its constraints once, for the verifier and for size inference:
+//
+//   Named x{"x", getX()}, w{"w", getW()}, y{"result", getResult()};
+//   rules.rank(x, 2);
+//   rules.shape(w, {w[0], x[1]});
+//   rules.shape(y, {x[0], w[0]});
+//
+// The first broken rule is reported and the rest are ignored, so a rule may
+// rely on those before it.
+#pragma once
+
+#include "dialect/Types/Size.h"
+#include "mlir/IR/Operation.h"
+
+#include <string>
+
+namespace mlir::gf {
+
+/// A size in a rule: `factor`, times the first axis of `dynamic` if that is
+/// set.
+struct Extent {
+  int64_t factor;
+  Value dynamic;
+  /// For messages: "axis 1 of 'x'". Empty for a plain number.
+  std::string origin;
+
+  Extent(int64_t factor, Value dynamic = {}, std::string origin = {})
+      : factor(factor), dynamic(factor == 0 ? Value() : dynamic),
+        origin(std::move(origin)) {}
+};
+
+/// An operand or result, with the name that messages call it by.
+struct Named {
+  std::string name;
+  Value value;
+
+  int64_t getRank() const { return gf::getRank(value); }
+  /// A negative `axis` counts from the end.
+  Extent operator[](int64_t axis) const;
+  SmallVector<Extent> getExtents() const;
+  /// The extents, with `replacement` in place of that of `axis`.
+  SmallVector<Extent> with(int64_t axis, const Extent &replacement) const;
+  Extent getNumElements() const;
+};
+
+class Rules {
+public:
+  explicit Rules(Operation *op) : op(op) {}
+  virtual ~Rules() = default;
+
+  // Each rule returns whether it and all before it hold.
+
+  /// The message reads "expected <expectation>".
+  bool require(bool condition, const Twine &expectation);
+  /// The same, followed by ", found <number>".
+  bool require(bool condition, const Twine &expectation, int64_t found);
+  bool requireReal(bool condition, const Twine &expectation, double found);
+
+  bool rank(const Named &tensor, int64_t expected);
+  bool hasAxis(const Named &tensor, int64_t axis);
+  bool hasLastAxis(const Named &tensor);
+  /// The axis exists and is static.
+  bool staticAxis(const Named &tensor, int64_t axis);
+  bool staticLastAxis(const Named &tensor);
+  bool equal(const Extent &found, const Extent &expected);
+  bool shape(const Named &tensor, ArrayRef<Extent> expected);
+  bool sameShape(const Named &tensor, const Named &like);
+  bool sameElements(const Named &tensor, const Named &like);
+  bool sameElementsOrF32(const Named &tensor, const Named &like);
+  bool sameType(const Named &tensor, const Named &like);
+  /// NumPy's rule, where a dynamic axis never stands for a 1.
+  bool broadcastsTo(const Named &tensor, const Named &result);
+  /// `result` has the smallest shape that all of `operands` broadcast to.
+  bool broadcast(ArrayRef<Named> operands, const Named &result);
+  /// The one or two operands broadcast to the result and have its elements.
+  bool uniform();
+
+  /// The tensor is a static vector of E + 1 offsets, with E > 0. Returns E.
+  Extent offsets(const Named &tensor);
+
+  bool hold() const { return !broken; }
+
+protected:
+  /// Whether the two can be equal. Here, a plain `?` can equal anything.
+  virtual bool unify(const Extent &lhs, const Extent &rhs);
+  /// What is known of an extent's value, for a message.
+  virtual std::string describe(const Extent &extent);
+
+private:
+  bool requireOf(const Named &tensor, bool condition, const Twine &expectation);
+
+  Operation *op;
+  bool broken = false;
+};
+
+} // namespace mlir::gf

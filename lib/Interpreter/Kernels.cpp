@@ -1,0 +1,438 @@
+// Runs fused kernels and loops over chunks, one element at a time.
+#include "dialect/Kernel/KernelOps.h"
+#include "lib/Interpreter/Machine.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cfloat>
+#include <cmath>
+#include <span>
+
+namespace mlir::gf {
+
+using Scalars = SmallVector<Scalar>;
+
+static Scalar integer(int64_t value) { return {.integer = value}; }
+
+namespace {
+
+/// The terms of some reducers, gathered whole and then reduced.
+class Reductions {
+public:
+  explicit Reductions(ArrayRef<Attribute> reducers)
+      : reducers(reducers), terms(reducers.size()) {}
+
+  void add(ArrayRef<Scalar> yielded) {
+    for (auto [list, term] : llvm::zip_equal(terms, yielded))
+      list.push_back(term.real);
+  }
+  Scalars getTotals() const;
+
+private:
+  SmallVector<Attribute> reducers;
+  SmallVector<std::vector<double>> terms;
+};
+
+class KernelRunner {
+public:
+  KernelRunner(Machine &machine, KernelOp kernel);
+  void run();
+
+private:
+  struct Program {
+    ScalarProgram scalars;
+    /// What the block uses of the blocks around it.
+    SmallVector<Value> captured;
+  };
+
+  Scalar &at(Value value) {
+    return programs.at(value.getParentBlock()).scalars[value];
+  }
+  Scalars call(Region &region, ArrayRef<Scalar> arguments);
+  int64_t callIndex(Region &region, int64_t index) {
+    return call(region, integer(index)).front().integer;
+  }
+  int64_t evaluate(AffineExpr expr, ValueRange indices);
+  Scalar &element(Value tensor, int64_t offset);
+  void runOp(Operation *op);
+  void runSelectTop(SelectTopOp op);
+  void runSegments(SegmentsOp op);
+  void runSort(SortOp op);
+  double readMatrix(GemmOp op, unsigned matrix, int64_t group, int64_t k,
+                    int64_t other);
+  Scalars sumGemms(GemmOp op, int64_t group, int64_t row, int64_t column,
+                   std::optional<std::pair<int64_t, int64_t>> kRange);
+  Scalars findMaximum(GemmOp op, ArrayRef<Scalars> positions);
+  void runGemm(GemmOp op);
+
+  Machine &machine;
+  KernelOp kernel;
+  SmallVector<HostTensor *> tensors;
+  std::map<Block *, Program> programs;
+  Scalar outOfBounds;
+};
+
+} // namespace
+
+Scalars Reductions::getTotals() const {
+  Scalars totals;
+  for (auto [attribute, list] : llvm::zip_equal(reducers, terms)) {
+    const Reducer reducer = cast<ReducerAttr>(attribute).getValue();
+    double total = reducer == Reducer::Max ? -INFINITY : 0;
+    double largest = -FLT_MAX;
+    for (const double term : list)
+      largest = std::fmin(std::fmax(largest, term), FLT_MAX);
+    for (const double term : list) {
+      if (reducer != Reducer::Max)
+        total += reducer == Reducer::Sum ? term : std::exp(term - largest);
+      else if (term > total || std::isnan(term))
+        total = term;
+    }
+    if (reducer == Reducer::Softmax)
+      totals.push_back({.real = largest});
+    totals.push_back({.real = total});
+  }
+  return totals;
+}
+
+KernelRunner::KernelRunner(Machine &machine, KernelOp kernel)
+    : machine(machine), kernel(kernel) {
+  // checkKernelRules refuses a store to an input.
+  for (const Value input : kernel.getInputs())
+    tensors.push_back(const_cast<HostTensor *>(&machine.get(input)));
+  for (const Value output : kernel.getOutputs()) {
+    tensors.push_back(&machine.allocate(output));
+    // An element that the kernel never stores then shows.
+    if (isFloat(output))
+      llvm::fill(tensors.back()->elements, Scalar{.real = NAN});
+  }
+  kernel.getTemplate()->walk([&](Block *block) {
+    Program program{ScalarProgram(*block, machine.isExact())};
+    for (Operation &op : *block)
+      for (Value operand : op.getOperands())
+        if (operand.getParentBlock() != block &&
+            !isa<TensorType>(operand.getType()))
+          program.captured.push_back(operand);
+    programs.emplace(block, std::move(program));
+  });
+}
+
+Scalars KernelRunner::call(Region &region, ArrayRef<Scalar> arguments) {
+  Block &block = region.front();
+  Program &program = programs.at(&block);
+  for (const Value value : program.captured)
+    program.scalars[value] = at(value);
+  for (auto [argument, value] : llvm::zip(block.getArguments(), arguments))
+    program.scalars[argument] = value;
+  program.scalars.run([&](Operation *op) { runOp(op); });
+  return llvm::map_to_vector(block.getTerminator()->getOperands(),
+                             [&](Value value) { return at(value); });
+}
+
+int64_t KernelRunner::evaluate(AffineExpr expr, ValueRange indices) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return constant.getValue();
+  if (auto dim = dyn_cast<AffineDimExpr>(expr))
+    return at(indices[dim.getPosition()]).integer;
+  const int64_t lhs =
+      evaluate(cast<AffineBinaryOpExpr>(expr).getLHS(), indices);
+  const int64_t rhs =
+      evaluate(cast<AffineBinaryOpExpr>(expr).getRHS(), indices);
+  switch (expr.getKind()) {
+  case AffineExprKind::Add:
+    return lhs + rhs;
+  case AffineExprKind::Mul:
+    return lhs * rhs;
+  case AffineExprKind::Mod:
+    return llvm::mod(lhs, rhs);
+  default:
+    return llvm::divideFloorSigned(lhs, rhs);
+  }
+}
+
+Scalar &KernelRunner::element(Value tensor, int64_t offset) {
+  std::vector<Scalar> &elements =
+      tensors[cast<BlockArgument>(tensor).getArgNumber()]->elements;
+  if (offset >= 0 && offset < std::ssize(elements))
+    return elements[offset];
+  machine.fail("kernel " + kernel.getTitle() + " reaches element " +
+               Twine(offset) + " of " + Twine(elements.size()));
+  return outOfBounds;
+}
+
+void KernelRunner::runOp(Operation *op) {
+  const auto narrow = [&](Scalar value, Type type) {
+    if (isa<FloatType>(type) && !machine.isExact())
+      value.real = roundTo(value.real, type);
+    return value;
+  };
+  const auto locate = [&](auto access) -> Scalar & {
+    return element(access.getTensor(),
+                   evaluate(access.getMap().getResult(0), access.getIndices()));
+  };
+  TypeSwitch<Operation *>(op)
+      .Case([&](LoadOp load) {
+        const bool live = !load.getGuard() || at(load.getGuard()).integer;
+        at(load) = live ? locate(load) : Scalar();
+      })
+      .Case([&](StoreOp store) {
+        locate(store) =
+            narrow(at(store.getValue()), getElementType(store.getTensor()));
+      })
+      .Case([&](IndexOp index) {
+        at(index).integer =
+            evaluate(index.getMap().getResult(0), index.getIndices());
+      })
+      .Case([&](arith::IndexCastOp cast) { at(cast) = at(cast.getIn()); })
+      .Case([&](SymbolOp symbol) {
+        at(symbol).integer = machine.evaluate(symbol.getSize().getSize());
+      })
+      .Case([&](RoundOp round) {
+        at(round) = narrow(at(round.getValue()), round.getPrecision());
+      })
+      .Case([&](ReportOp report) {
+        if (!at(report.getOk()).integer)
+          machine.failCheck(report.getMessage(), at(report.getValue()).integer);
+      })
+      .Case([&](SweepOp sweep) {
+        Reductions reductions(sweep.getReducers().getValue());
+        for (const int64_t column :
+             llvm::seq(machine.evaluate(sweep.getExtent().getSize())))
+          reductions.add(call(sweep.getRegion(), integer(column)));
+        for (auto [result, total] :
+             llvm::zip(sweep.getTotals(), reductions.getTotals()))
+          at(result) = narrow(total, result.getType());
+      })
+      .Case([&](SelectTopOp select) { runSelectTop(select); })
+      .Case([&](ScatterAddOp scatter) {
+        for (const int64_t place : llvm::seq<int64_t>(scatter.getCount())) {
+          const Scalars yielded = call(scatter.getRegion(), integer(place));
+          if (yielded[0].integer < 0)
+            continue;
+          Scalar &sum =
+              element(scatter.getTensor(),
+                      at(scatter.getFirst()).integer + yielded[0].integer);
+          sum = narrow({.real = sum.real + yielded[1].real},
+                       getElementType(scatter.getTensor()));
+        }
+      })
+      .Case<YieldOp, SyncOp>([](auto) {})
+      .Default([&](Operation *) {
+        machine.fail("cannot evaluate " + op->getName().getStringRef());
+      });
+}
+
+void KernelRunner::runSelectTop(SelectTopOp op) {
+  Scalars values;
+  for (const int64_t column : llvm::seq<int64_t>(op.getExtent()))
+    values.push_back(call(op.getValue(), integer(column)).front());
+  const SmallVector<int64_t> order = rankDescending(values);
+  for (const int64_t place : llvm::seq<int64_t>(op.getK()))
+    call(op.getEmit(),
+         {integer(place), values[order[place]], integer(order[place])});
+}
+
+void KernelRunner::runSegments(SegmentsOp op) {
+  for (const int64_t segment : llvm::seq<int64_t>(op.getCount())) {
+    const int64_t begin = callIndex(op.getOffset(), segment);
+    const int64_t end = callIndex(op.getOffset(), segment + 1);
+    for (const int64_t column : llvm::seq<int64_t>(op.getColumns())) {
+      Reductions reduction(op.getReducerAttr());
+      for (int64_t row = begin; row < end; ++row)
+        reduction.add(call(op.getTerm(), {integer(row), integer(column)}));
+      const Scalar total = begin == kPoisoned ? Scalar{.real = NAN}
+                                              : reduction.getTotals().front();
+      call(op.getFinish(), {integer(segment), integer(column), total});
+    }
+  }
+}
+
+void KernelRunner::runSort(SortOp op) {
+  const int64_t count = machine.evaluate(op.getCount().getSize());
+  std::vector<std::vector<int64_t>> positions(op.getNumKeys());
+  for (const int64_t position : llvm::seq(count)) {
+    const int64_t key = callIndex(op.getKey(), position);
+    element(op.getOrder(), position).integer = kDropped;
+    element(op.getRank(), position).integer = key;
+    if (key >= 0 && key < std::ssize(positions))
+      positions[key].push_back(position);
+  }
+  int64_t place = 0;
+  for (auto [key, run] : llvm::enumerate(positions)) {
+    for (const int64_t position : run) {
+      element(op.getOrder(), place).integer = position;
+      element(op.getRank(), position).integer = place++;
+    }
+    element(op.getOffsets(), static_cast<int64_t>(key) + 1).integer = place;
+  }
+}
+
+double KernelRunner::readMatrix(GemmOp op, unsigned matrix, int64_t group,
+                                int64_t k, int64_t other) {
+  const LayoutAttr layout = op.getLayout(matrix);
+  auto [row, column] =
+      layout.getKContiguous() ? std::pair(other, k) : std::pair(k, other);
+  if (layout.getGathered())
+    row = callIndex(op.getGathers()[matrix], row);
+  if (row < 0)
+    return 0;
+  return element(op.getMatrices()[matrix],
+                 layout.getOffset() + group * layout.getGroupStride() +
+                     row * layout.getRowStride() + column)
+      .real;
+}
+
+Scalars
+KernelRunner::sumGemms(GemmOp op, int64_t group, int64_t row, int64_t column,
+                       std::optional<std::pair<int64_t, int64_t>> kRange) {
+  const int64_t parts = op.getParts();
+  Scalars sums(parts, Scalar{.real = group == kPoisoned ? NAN : 0.0});
+  if (group < 0)
+    return sums;
+  for (auto [term, depth] :
+       llvm::enumerate(op.getKs().getAsRange<SizeAttr>())) {
+    const unsigned a = term * op.getMatricesPerTerm();
+    const auto [begin, end] =
+        kRange.value_or(std::pair(0, machine.evaluate(depth.getSize())));
+    for (int64_t k = begin; k < end; ++k)
+      for (const int64_t part : llvm::seq(parts))
+        sums[part].real +=
+            readMatrix(op, a, 0, k, row) *
+            (op.getInterleaved()
+                 ? readMatrix(op, a + 1, group, k, column * parts + part)
+                 : readMatrix(op, a + 1 + part, group, k, column));
+  }
+  if (!machine.isExact())
+    for (Scalar &sum : sums)
+      sum.real = static_cast<float>(sum.real);
+  return sums;
+}
+
+/// Nothing if the product takes no maximum.
+Scalars KernelRunner::findMaximum(GemmOp op, ArrayRef<Scalars> positions) {
+  if (!op.hasMaximum())
+    return {};
+  Reductions maximum(ReducerAttr::get(op.getContext(), Reducer::Max));
+  for (const Scalars &arguments : positions)
+    maximum.add(call(op.getMaximum(), arguments));
+  return maximum.getTotals();
+}
+
+void KernelRunner::runGemm(GemmOp op) {
+  const int64_t groups = op.getGroups(), columns = op.getN();
+  const int64_t tileColumns = op.getTileColumns();
+  SmallVector<int64_t> offsets;
+  for (int64_t group = 0; group <= groups && !op.getOffset().empty(); ++group)
+    offsets.push_back(callIndex(op.getOffset(), group));
+  const bool poisoned = !offsets.empty() && offsets.front() == kPoisoned;
+
+  const auto runRow = [&](int64_t group, int64_t row) {
+    std::optional<std::pair<int64_t, int64_t>> kRange;
+    if (op.getRaggedK())
+      kRange = {offsets[group], offsets[group + 1]};
+    for (int64_t first = 0; first < columns; first += tileColumns) {
+      SmallVector<Scalars> positions;
+      for (const int64_t column :
+           llvm::seq(first, std::min(columns, first + tileColumns))) {
+        positions.push_back({integer(group), integer(row), integer(column)});
+        positions.back().append(
+            sumGemms(op, poisoned ? kPoisoned : group, row, column, kRange));
+      }
+      const Scalars maximum = findMaximum(op, positions);
+      Reductions reductions(op.getReducers().getValue());
+      for (Scalars &arguments : positions) {
+        arguments.append(maximum);
+        reductions.add(call(op.getEpilogue(), arguments));
+      }
+      Scalars arguments{integer(row), integer(first / tileColumns)};
+      arguments.append(reductions.getTotals());
+      arguments.append(maximum);
+      if (!op.getFinish().empty())
+        call(op.getFinish(), arguments);
+    }
+  };
+  for (const int64_t row : llvm::seq(machine.evaluate(op.getM().getSize()))) {
+    if (!op.getRaggedM()) {
+      for (const int64_t group : llvm::seq(groups))
+        runRow(group, row);
+      continue;
+    }
+    const int64_t group = llvm::upper_bound(offsets, row) - offsets.begin() - 1;
+    runRow(poisoned ? kPoisoned : group == groups ? kDropped : group, row);
+  }
+}
+
+void KernelRunner::run() {
+  TypeSwitch<Operation *>(kernel.getTemplate())
+      .Case([&](RowsOp op) {
+        for (const int64_t row :
+             llvm::seq(machine.evaluate(op.getCount().getSize())))
+          call(op.getRegion(), integer(row));
+      })
+      .Case([&](SegmentsOp op) { runSegments(op); })
+      .Case([&](GemmOp op) { runGemm(op); })
+      .Case([&](SortOp op) { runSort(op); });
+}
+
+static void runChunks(Machine &machine, ChunksOp loop) {
+  const int64_t rows = machine.evaluate(loop.getRows().getSize());
+  const int64_t step = loop.getStep();
+  const size_t carried = loop.getCarried().size();
+  std::vector<SharedTensor> arguments;
+  for (const Value operand : loop.getOperands())
+    arguments.push_back(std::make_shared<HostTensor>(machine.get(operand)));
+  const auto results =
+      llvm::map_to_vector(loop.getResults(), [&](Value result) {
+        return &machine.allocate(result);
+      });
+
+  const auto fill = [&](std::span<Scalar> place, const HostTensor &tensor) {
+    if (place.size() != tensor.elements.size())
+      return machine.fail(
+          "gf.chunks yields a tensor of another shape than its result");
+    llvm::copy(tensor.elements, place.begin());
+  };
+
+  for (int64_t begin = 0; begin < rows; begin += step) {
+    const int64_t count = std::min(step, rows - begin);
+    Machine inside = machine.withSymbol(
+        StringAttr::get(loop.getContext(), ChunksOp::kSymbol), count);
+    const auto getRows = [&](auto &elements) {
+      const int64_t width = std::ssize(elements) / rows;
+      return std::span(elements).subspan(begin * width, count * width);
+    };
+    for (auto [number, operand] : llvm::enumerate(loop.getSliced())) {
+      const HostTensor &whole = machine.get(operand);
+      const auto own = getRows(whole.elements);
+      HostTensor chunk{
+          whole.dtype,
+          inside.evaluateShape(loop.getBody()->getArgument(carried + number)),
+          {own.begin(), own.end()}};
+      arguments[carried + number] =
+          std::make_shared<HostTensor>(std::move(chunk));
+    }
+    llvm::Expected<std::vector<SharedTensor>> yielded =
+        inside.run(*loop.getBody(), arguments);
+    if (!yielded)
+      return machine.fail(llvm::toString(yielded.takeError()));
+    for (auto [number, tensor] : llvm::enumerate(*yielded)) {
+      if (number < carried)
+        arguments[number] = tensor;
+      else
+        fill(getRows(results[number]->elements), *tensor);
+    }
+  }
+  for (const size_t number : llvm::seq(carried))
+    fill(results[number]->elements, *arguments[number]);
+}
+
+bool runKernel(Machine &machine, Operation *op) {
+  if (auto kernel = dyn_cast<KernelOp>(op))
+    KernelRunner(machine, kernel).run();
+  else if (auto loop = dyn_cast<ChunksOp>(op))
+    runChunks(machine, loop);
+  return isa<KernelOp, ChunksOp>(op);
+}
+
+} // namespace mlir::gf

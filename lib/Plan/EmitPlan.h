@@ -1,0 +1,15 @@
+#pragma once
+
+#include "lib/Plan/KernelContext.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::gf {
+
+/// Emits the kernels of a module that has been through the pipeline, and
+/// lists their launches. A failure comes with a diagnostic.
+FailureOr<plan::PlanData> emitPlan(ModuleOp module, StringRef target,
+                                   gradfuse::cuda::Mechanisms mechanisms,
+                                   KernelEmitter emitKernel);
+
+} // namespace mlir::gf

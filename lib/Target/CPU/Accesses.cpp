@@ -1,0 +1,190 @@
+// Loads and stores: of one element, of a run, or of one element for each lane.
+#include "lib/Target/CPU/BlockEmitter.h"
+
+namespace mlir::gf::native {
+
+static constexpr int64_t kWidestStep = 4;
+
+/// Whether the lanes' elements lie close enough for one wide access.
+static bool isRun(Lanes offset) {
+  return !offset.isVector() && offset.step >= 1 && offset.step <= kWidestStep;
+}
+
+static llvm::Type *getStoredType(IrBuilder &ir, Value tensor) {
+  if (getElementTypeOrSelf(tensor).isF32())
+    return ir.getFloatTy();
+  return ir.getIntNTy(8 * getElementBytes(tensor));
+}
+
+static llvm::Value *fromStored(IrBuilder &ir, llvm::Value *stored, Type type) {
+  if (type.isBF16() || type.isF16())
+    return cpu::emitWiden(ir, stored, getDType(type));
+  return type.isInteger(1) ? ir.CreateIsNotNull(stored) : stored;
+}
+
+static llvm::Value *toStored(IrBuilder &ir, llvm::Value *value, Type type) {
+  const auto like = [&](llvm::Type *element) {
+    return value->getType()->getWithNewType(element);
+  };
+  if (type.isBF16()) {
+    llvm::Value *bits =
+        ir.CreateBitCast(emitRoundToBf16(ir, value), like(ir.getInt32Ty()));
+    return ir.CreateTrunc(ir.CreateLShr(bits, 16), like(ir.getInt16Ty()));
+  }
+  if (type.isF16())
+    return ir.CreateBitCast(ir.CreateFPTrunc(value, like(ir.getHalfTy())),
+                            like(ir.getInt16Ty()));
+  return type.isInteger(1) ? ir.CreateZExt(value, like(ir.getInt8Ty())) : value;
+}
+
+/// Moves lane i to i * step, with zeros between.
+static llvm::Value *spread(IrBuilder &ir, llvm::Value *vector, int64_t step) {
+  if (step == 1)
+    return vector;
+  SmallVector<int> lanes;
+  for (const int64_t place : llvm::seq(kLanes * step))
+    lanes.push_back(
+        static_cast<int>(place % step == 0 ? place / step : kLanes));
+  return ir.CreateShuffleVector(
+      vector, llvm::Constant::getNullValue(vector->getType()), lanes);
+}
+
+llvm::Value *takeEvery(IrBuilder &ir, llvm::Value *vector, int64_t step,
+                       int64_t first) {
+  SmallVector<int> lanes;
+  for (const int64_t lane : llvm::seq(kLanes))
+    lanes.push_back(static_cast<int>(first + lane * step));
+  return ir.CreateShuffleVector(vector, lanes);
+}
+
+llvm::Value *BlockEmitter::getRunMask(int64_t step) {
+  return spread(ir, mask ? mask : toVector({ir.getTrue()}), step);
+}
+
+void BlockEmitter::listRun(llvm::Value *address, int64_t bytes) {
+  llvm::Value *count = ir.CreateLoad(ir.getInt64Ty(), footprint->count);
+  for (int64_t offset = 0; offset < bytes; offset += cpu::kCacheLineBytes) {
+    llvm::Value *place =
+        module.min(count, ir.getInt64(cpu::kMaxFootprintLines - 1));
+    ir.CreateStore(ir.CreatePtrAdd(address, ir.getInt64(offset)),
+                   ir.CreateGEP(ir.getPtrTy(), footprint->lines, place));
+    count = ir.CreateAdd(place, ir.getInt64(1));
+  }
+  ir.CreateStore(count, footprint->count);
+}
+
+/// Loads every `step`th element, and nothing past the last of them.
+static llvm::Value *loadWholeRun(IrBuilder &ir, llvm::Type *element,
+                                 llvm::Value *address, int64_t step,
+                                 llvm::Align align) {
+  const int64_t width = step == 1 ? kLanes : kLanes * step / 2;
+  llvm::Type *type = llvm::FixedVectorType::get(element, width);
+  llvm::Value *low = ir.CreateAlignedLoad(type, address, align);
+  if (step == 1)
+    return low;
+  const int64_t highStart = (kLanes - 1) * step + 1 - width;
+  llvm::Value *high = ir.CreateAlignedLoad(
+      type, ir.CreateConstGEP1_64(element, address, highStart), align);
+  SmallVector<int> lanes;
+  for (int64_t place = 0; place < kLanes * step; place += step)
+    lanes.push_back(
+        static_cast<int>(place < width ? place : place - highStart + width));
+  return ir.CreateShuffleVector(low, high, lanes);
+}
+
+llvm::Value *BlockEmitter::emitLoad(LoadOp op) {
+  const Value tensor = op.getTensor();
+  llvm::Type *element = getStoredType(ir, tensor);
+  const llvm::Align align(getElementBytes(tensor));
+  const Lanes offset = emitOffset(op.getMap().getResult(0), op.getIndices());
+  const Lanes guard =
+      op.getGuard() ? values.at(op.getGuard()) : Lanes{ir.getTrue()};
+  const auto finish = [&](llvm::Value *stored) {
+    return fromStored(ir, stored, getElementTypeOrSelf(tensor));
+  };
+  const auto getType = [&](int64_t width) {
+    return llvm::FixedVectorType::get(element, width);
+  };
+
+  llvm::Value *base = module.getAddress(tensor);
+  if (!isRun(offset) && !(offset.isUniform() && guard.isUniform())) {
+    llvm::Value *live = ir.CreateAnd(getRunMask(1), toVector(guard));
+    return finish(ir.CreateMaskedGather(
+        getType(kLanes), ir.CreateGEP(element, base, toVector(offset)), align,
+        live, llvm::Constant::getNullValue(getType(kLanes))));
+  }
+  llvm::Value *address = ir.CreateGEP(element, base, offset.value);
+  if (op.getGuard() && guard.isUniform())
+    address = ir.CreateSelect(guard.value, address, module.getZeros());
+  if (offset.isUniform()) {
+    llvm::LoadInst *load = ir.CreateAlignedLoad(element, address, align);
+    if (module.isReadOnly(tensor))
+      load->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                        llvm::MDNode::get(ir.getContext(), {}));
+    return finish(load);
+  }
+
+  const int64_t width = kLanes * offset.step;
+  const auto load = [&](llvm::Value *live) {
+    if (footprint)
+      listRun(address, width * getElementBytes(tensor));
+    if (!live)
+      return loadWholeRun(ir, element, address, offset.step, align);
+    llvm::Value *run = ir.CreateMaskedLoad(
+        getType(width), address, align, spread(ir, live, offset.step),
+        llvm::Constant::getNullValue(getType(width)));
+    return takeEvery(ir, run, offset.step);
+  };
+  if (guard.isUniform())
+    return finish(load(mask));
+
+  // Most vectors of a concatenation lie outside any one piece, and a load with
+  // no live lane would still take its time.
+  llvm::Value *live = ir.CreateAnd(getRunMask(1), toVector(guard));
+  llvm::Value *loaded = cpu::createLocal(ir, getType(kLanes));
+  ir.CreateStore(llvm::Constant::getNullValue(getType(kLanes)), loaded);
+  cpu::emitIf(ir, ir.CreateOrReduce(live),
+              [&] { ir.CreateStore(load(live), loaded); });
+  return finish(ir.CreateLoad(getType(kLanes), loaded));
+}
+
+static bool isFirstLaneAlone(llvm::Value *mask) {
+  auto *known = dyn_cast_or_null<llvm::Constant>(mask);
+  return known && known->getAggregateElement(0U)->isOneValue() &&
+         known->getAggregateElement(1)->isNullValue();
+}
+
+void BlockEmitter::emitStore(StoreOp op) {
+  const Value tensor = op.getTensor();
+  const llvm::Align align(getElementBytes(tensor));
+  const Lanes offset = emitOffset(op.getMap().getResult(0), op.getIndices());
+  const Lanes value = values.at(op.getValue());
+  const bool isScalar = offset.isUniform() && value.isUniform();
+  llvm::Value *base = module.getAddress(tensor);
+  llvm::Value *address =
+      ir.CreateGEP(getStoredType(ir, tensor), base,
+                   isScalar || isRun(offset) ? offset.value : toVector(offset));
+  if (footprint) {
+    if (isRun(offset))
+      listRun(address, kLanes * offset.step * getElementBytes(tensor));
+    return;
+  }
+  llvm::Value *stored =
+      toStored(ir, materialize(value), getElementTypeOrSelf(tensor));
+  if (!isScalar)
+    stored = toVector({stored});
+  if (isScalar || (isRun(offset) && offset.step == 1 && !mask))
+    ir.CreateAlignedStore(stored, address, align);
+  // LLVM 22 on AVX-512 turns a masked store of one truncated lane into a store
+  // of the whole lane, which overwrites its neighbour.
+  else if (isRun(offset) && isFirstLaneAlone(mask))
+    ir.CreateAlignedStore(ir.CreateExtractElement(stored, uint64_t{0}), address,
+                          align);
+  else if (isRun(offset))
+    ir.CreateMaskedStore(spread(ir, stored, offset.step), address, align,
+                         getRunMask(offset.step));
+  else
+    ir.CreateMaskedScatter(stored, address, align, getRunMask(1));
+}
+
+} // namespace mlir::gf::native

@@ -1,0 +1,174 @@
+// The generated halves of the skeletons that lib/cpu/skeletons runs.
+#include "lib/Target/CPU/Reductions.h"
+#include "lib/Target/CPU/Templates.h"
+
+namespace mlir::gf::native {
+
+static_assert(cpu::kDroppedIndex == kDropped &&
+              cpu::kPoisonedIndex == kPoisoned);
+
+static plan::SizeExpr toWord(auto value) { return static_cast<int64_t>(value); }
+
+/// Defines `indices`. An empty region keeps its number.
+static void defineIndices(KernelModule &module, ArrayRef<Region *> regions) {
+  IrBuilder &ir = module.ir;
+  module.define("indices", 3, 1, [&](ArrayRef<llvm::Value *> parameters) {
+    llvm::Value *begin = parameters[1];
+    for (const size_t which : llvm::seq(regions.size())) {
+      if (regions[which]->empty())
+        continue;
+      cpu::emitIf(ir, ir.CreateICmpEQ(parameters[0], ir.getInt64(which)), [&] {
+        cpu::emitLoop(ir, begin, parameters[2], 1, [&](llvm::Value *place) {
+          llvm::Value *value =
+              BlockEmitter(module)
+                  .emitBlock(regions[which]->front(), Lanes{place})[0]
+                  .value;
+          value = ir.CreateSExtOrTrunc(value, ir.getInt32Ty());
+          ir.CreateStore(value, ir.CreateGEP(ir.getInt32Ty(), parameters[3],
+                                             ir.CreateSub(place, begin)));
+        });
+      });
+    }
+  });
+}
+
+/// Each part's sums for the columns that start `first` into a row of a strip.
+static SmallVector<Lanes> loadSums(GemmOp op, IrBuilder &ir, llvm::Value *row,
+                                   llvm::Value *first) {
+  const auto parts = static_cast<int64_t>(op.getParts());
+  const int64_t step = op.getInterleaved() ? parts : 1;
+  SmallVector<Lanes> sums;
+  for (const int64_t part : llvm::seq(parts)) {
+    llvm::Value *place =
+        op.getInterleaved()
+            ? ir.CreateMul(first, ir.getInt64(parts))
+            : ir.CreateAdd(first,
+                           ir.getInt64(part * cpu::kStripColumns / parts));
+    llvm::Value *run = ir.CreateAlignedLoad(
+        llvm::FixedVectorType::get(ir.getFloatTy(), kLanes * step),
+        ir.CreateGEP(ir.getFloatTy(), row, place), llvm::Align(sizeof(float)));
+    sums.push_back({takeEvery(ir, run, step, op.getInterleaved() ? part : 0)});
+  }
+  return sums;
+}
+
+/// The body of `epilogue`, or of `footprint` if the emitter lists one.
+static void emitEpilogue(GemmOp op, KernelModule &module, BlockEmitter &emitter,
+                         ArrayRef<llvm::Value *> parameters) {
+  IrBuilder &ir = module.ir;
+  llvm::Value *group = parameters[0], *begin = parameters[1];
+  llvm::Value *strip = parameters[3];
+  llvm::Value *sums = emitter.footprint ? nullptr : parameters[4];
+  const Size columns{static_cast<int64_t>(op.getN())};
+  llvm::Value *width = ir.getInt64(op.getTileColumns());
+  llvm::Value *first = ir.CreateMul(strip, width);
+  llvm::Value *last =
+      module.min(ir.CreateAdd(first, width), module.getSize(columns));
+  Reductions reductions(ir, op.getReducers().getValue(),
+                        Reductions::Length::Strip);
+  Reductions maximum(ir, {ReducerAttr::get(op.getContext(), Reducer::Max)},
+                     Reductions::Length::Strip);
+
+  cpu::emitLoop(ir, begin, parameters[2], 1, [&](llvm::Value *row) {
+    const auto getArguments = [&](Lanes column) {
+      SmallVector<Lanes> arguments{Lanes{group}, Lanes{row}, column};
+      if (sums) {
+        llvm::Value *own = ir.CreateGEP(
+            llvm::ArrayType::get(ir.getFloatTy(), cpu::kStripColumns), sums,
+            ir.CreateSub(row, begin));
+        arguments.append(
+            loadSums(op, ir, own, ir.CreateSub(column.value, first)));
+      } else {
+        arguments.append(op.getParts(),
+                         {llvm::ConstantFP::get(ir.getFloatTy(), 0)});
+      }
+      return arguments;
+    };
+    SmallVector<Lanes> largest;
+    if (op.hasMaximum()) {
+      maximum.reset();
+      emitter.forLanes(first, last, columns, [&](Lanes column) {
+        maximum.add(emitter, emitter.emitBlock(op.getMaximum().front(),
+                                               getArguments(column)));
+      });
+      largest = maximum.getTotalsOfAllLanes();
+    }
+    reductions.reset();
+    emitter.forLanes(first, last, columns, [&](Lanes column) {
+      SmallVector<Lanes> arguments = getArguments(column);
+      arguments.append(largest);
+      const SmallVector<Lanes> terms =
+          emitter.emitBlock(op.getEpilogue().front(), arguments);
+      if (sums)
+        reductions.add(emitter, terms);
+    });
+    if (!sums || op.getFinish().empty())
+      return;
+    SmallVector<Lanes> arguments{Lanes{row}, Lanes{strip}};
+    arguments.append(reductions.getTotalsOfAllLanes());
+    arguments.append(largest);
+    emitter.emitBlock(op.getFinish().front(), arguments);
+  });
+}
+
+plan::Launch emitGemm(GemmOp op, KernelModule &module) {
+  const KernelContext &context = module.context;
+  const plan::SizeExpr m = context.toExpr(op.getM().getSize());
+  std::vector<plan::Argument> words{
+      toWord(getDType(getElementTypeOrSelf(op.getMatrices().front()))),
+      toWord(op.getRaggedM()),
+      toWord(op.getRaggedK()),
+      toWord(op.getGroups()),
+      m,
+      toWord(op.getN()),
+      toWord(op.getParts()),
+      toWord(op.getInterleaved()),
+      toWord(op.getKs().size())};
+  for (auto [number, matrix] : llvm::enumerate(op.getMatrices())) {
+    if (number % op.getMatricesPerTerm() == 0)
+      words.emplace_back(context.toExpr(
+          cast<SizeAttr>(op.getKs()[number / op.getMatricesPerTerm()])
+              .getSize()));
+    const LayoutAttr layout = op.getLayout(number);
+    words.insert(
+        words.end(),
+        {context.getView(matrix), toWord(layout.getOffset()),
+         toWord(layout.getRowStride()), toWord(layout.getGroupStride()),
+         toWord(layout.getKContiguous()), toWord(layout.getGathered())});
+  }
+  module.setTemplate(cpu::KernelTemplate::Gemm, words);
+
+  SmallVector<Region *> regions{&op.getOffset()};
+  llvm::append_range(regions, llvm::make_pointer_range(op.getGathers()));
+  defineIndices(module, regions);
+  module.define("epilogue", 4, 1, [&](ArrayRef<llvm::Value *> parameters) {
+    BlockEmitter emitter(module);
+    emitEpilogue(op, module, emitter, parameters);
+  });
+  IrBuilder &ir = module.ir;
+  const auto emitFootprint = [&](ArrayRef<llvm::Value *> parameters) {
+    llvm::Value *count = cpu::createLocal(ir, ir.getInt64Ty());
+    ir.CreateStore(ir.getInt64(0), count);
+    BlockEmitter emitter(module);
+    emitter.footprint = {parameters.back(), count};
+    emitEpilogue(op, module, emitter, parameters);
+    ir.CreateRet(ir.CreateLoad(ir.getInt64Ty(), count));
+  };
+  module.define("footprint", 4, 1, emitFootprint, ir.getInt64Ty());
+  return {.blocks = min(m, 1), .info = countGemmCost(op, context)};
+}
+
+plan::Launch emitSort(SortOp op, KernelModule &module) {
+  const KernelContext &context = module.context;
+  const plan::SizeExpr count = context.toExpr(op.getCount().getSize());
+  module.setTemplate(
+      cpu::KernelTemplate::Sort,
+      {count, toWord(op.getNumKeys()), context.getView(op.getOffsets()),
+       context.getView(op.getOrder()), context.getView(op.getRank())});
+  defineIndices(module, &op.getKey());
+  return {.blocks = 1,
+          .info = {.bytesWritten = (count * 2 + toWord(op.getNumKeys() + 1)) *
+                                   toWord(sizeof(int32_t))}};
+}
+
+} // namespace mlir::gf::native

@@ -1,0 +1,24 @@
+# The hand-written halves of GEMMs and sorts. They need no MLIR.
+add_library(gradfuse_cuda_templates STATIC
+  Mechanisms.cpp
+  Gemm.cpp
+  Sort.cpp
+  Staging.cpp
+  TileChoice.cpp
+  Tiles.cpp)
+target_link_libraries(gradfuse_cuda_templates PUBLIC gradfuse_runtime)
+
+if(GRADFUSE_BUILD_COMPILER)
+  add_library(gradfuse_emitter STATIC
+    BlockPrinter.cpp
+    Boxes.cpp
+    EmitKernel.cpp
+    EmitGemm.cpp
+    EmitTemplates.cpp
+    Reducers.cpp
+    RegisterBody.cpp
+    Runs.cpp)
+  add_dependencies(gradfuse_emitter gradfuse_dialect_gen)
+  target_link_libraries(gradfuse_emitter PUBLIC gradfuse_codegen)
+  gradfuse_use_mlir(gradfuse_emitter)
+endif()

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "lib/Plan/KernelContext.h"
+#include "lib/Target/CUDA/BlockPrinter.h"
+#include "lib/Target/CUDA/KernelTemplate.h"
+
+namespace mlir::gf {
+
+/// One launch of a kernel op. Only a sort has several.
+struct KernelStage {
+  std::string suffix; ///< For the kernel's name.
+  gradfuse::cuda::KernelTemplate kernelTemplate;
+  /// What the skeleton moves and computes itself, beside the `Body`.
+  plan::LaunchInfo cost;
+  bool runsBody = true;
+  /// It might spill, and has a lean form that takes fewer registers.
+  bool hasLeanForm = false;
+};
+
+// Each prints the methods of its skeleton's `Body`.
+KernelStage emitRows(RowsOp op, BlockPrinter &printer,
+                     const KernelContext &context);
+KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer);
+FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
+                                const KernelContext &context, bool lean);
+std::vector<KernelStage> emitSort(SortOp op, BlockPrinter &printer,
+                                  const KernelContext &context);
+
+/// The `KernelEmitter` of every GPU target.
+FailureOr<std::vector<plan::Launch>>
+emitKernel(KernelOp kernel, const KernelContext &context, plan::PlanData &data);
+
+} // namespace mlir::gf

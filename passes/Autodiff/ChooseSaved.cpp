@@ -1,0 +1,220 @@
+// Decides which forward values backward is handed and which it computes again.
+#include "passes/Passes.h"
+#include "passes/Support/OpClasses.h"
+#include "passes/Support/Sources.h"
+#include "passes/Support/TrainingPair.h"
+#include "passes/Support/ValueCut.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::gf {
+
+#define GEN_PASS_DEF_CHOOSESAVEDPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+class Chooser {
+public:
+  Chooser(const Entry &entry, const ChooseSavedPassOptions &options)
+      : pair(entry), options(options) {}
+
+  void run();
+
+private:
+  void findForcedRecomputation();
+  bool isRecomputable(Operation *op) const;
+  int64_t getCost(Value value) const;
+  llvm::SetVector<Value> chooseSaved();
+  Value recompute(Value forwardValue, OpBuilder &builder);
+
+  TrainingPair pair;
+  ChooseSavedPassOptions options;
+  /// What gf.recompute asks for: ops to run again, and values not to keep.
+  DenseSet<Operation *> forcedOps;
+  DenseSet<Value> neverSaved;
+  /// From forward's values to backward's.
+  IRMapping available;
+};
+
+} // namespace
+
+static bool widensItsInput(MatmulOp product) {
+  Value input = product.getLhs();
+  if (auto gather = input.getDefiningOp<GatherOp>())
+    input = gather.getSource();
+  return getTypicalElements(product) > getTypicalElements(input);
+}
+
+bool Chooser::isRecomputable(Operation *op) const {
+  if (forcedOps.contains(op))
+    return true;
+  const auto isElsewhere = [&](Operation *user) {
+    return !haveSameSource(op, user) &&
+           !user->hasTrait<OpTrait::IsTerminator>();
+  };
+  if (options.eager && op->getNumOperands() != 0 &&
+      llvm::any_of(op->getUsers(), isElsewhere))
+    return false;
+  if (auto product = dyn_cast<MatmulOp>(op))
+    return !options.eager && (isRowLossGemm(product) ||
+                              (options.leastMemory && widensItsInput(product)));
+  // Reductions and picks are small to keep, and read much to compute again.
+  return isa<ConstantOp>(op) ||
+         (isElemental(op) && !isa<SumOp, MaxOp, GatherAlongOp>(op));
+}
+
+void Chooser::findForcedRecomputation() {
+  for (RecomputeOp mark : pair.getForward().getOps<RecomputeOp>()) {
+    // The mark covers the whole of the op that the user wrote.
+    Operation *marked = mark.getX().getDefiningOp();
+    SmallVector<Operation *> worklist{marked};
+    while (marked && !worklist.empty()) {
+      Operation *op = worklist.pop_back_val();
+      if (!op || !haveSameSource(op, marked) || !forcedOps.insert(op).second)
+        continue;
+      for (Value operand : op->getOperands())
+        worklist.push_back(operand.getDefiningOp());
+    }
+  }
+  // Keeping what follows cheaply from a marked value would defeat the mark.
+  for (Operation &op : pair.getForward()) {
+    const bool follows = llvm::any_of(op.getOperands(), [&](Value operand) {
+      return neverSaved.contains(operand);
+    });
+    if (forcedOps.contains(&op) ||
+        (follows && isElemental(&op) && isRecomputable(&op)))
+      neverSaved.insert_range(op.getResults());
+  }
+}
+
+static bool isMarkedSaved(Value value) {
+  return llvm::any_of(value.getUsers(), llvm::IsaPred<SaveOp>);
+}
+
+int64_t Chooser::getCost(Value value) const {
+  if (neverSaved.contains(value) && !isMarkedSaved(value))
+    return ValueCut::kNever;
+  // Between equals, keep what a kernel writes to memory in any case.
+  const bool isWritten = isa<SortByKeyOp, TopKOp>(value.getDefiningOp());
+  return getTypicalBytes(value) * (isWritten ? 15 : 16);
+}
+
+llvm::SetVector<Value> Chooser::chooseSaved() {
+  ValueCut cut;
+  SmallVector<Value> worklist;
+  const auto reach = [&](Value value) {
+    if (isa<BlockArgument>(value))
+      return false;
+    if (!cut.contains(value)) {
+      cut.addValue(value, getCost(value));
+      worklist.push_back(value);
+    }
+    return true;
+  };
+  for (BlockArgument saved : pair.getSavedArguments())
+    if (const Value value = pair.getForwardValue(saved); reach(value))
+      cut.markNeeded(value);
+
+  llvm::SetVector<Value> saved;
+  while (!worklist.empty()) {
+    const Value value = worklist.pop_back_val();
+    Operation *op = value.getDefiningOp();
+    if (isMarkedSaved(value))
+      saved.insert(value);
+    else if (!isRecomputable(op))
+      cut.markSource(value);
+    else
+      for (Value operand : op->getOperands())
+        if (reach(operand))
+          cut.addFlow(operand, value);
+  }
+  saved.insert_range(cut.solve());
+  return saved;
+}
+
+Value Chooser::recompute(Value forwardValue, OpBuilder &builder) {
+  llvm::SetVector<Operation *> missing;
+  const auto require = [&](Value value) {
+    if (!available.contains(value))
+      missing.insert(value.getDefiningOp());
+  };
+  require(forwardValue);
+  // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to `missing`.
+  for (size_t i = 0; i < missing.size(); ++i)
+    llvm::for_each(missing[i]->getOperands(), require);
+  SmallVector<Operation *> ops = missing.takeVector();
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *op : ops)
+    builder.clone(*op, available);
+  return available.lookup(forwardValue);
+}
+
+void Chooser::run() {
+  pair.prune();
+  findForcedRecomputation();
+  SmallVector<Value> saved = chooseSaved().takeVector();
+  llvm::sort(saved, [](Value a, Value b) {
+    if (a.getDefiningOp() == b.getDefiningOp())
+      return cast<OpResult>(a).getResultNumber() <
+             cast<OpResult>(b).getResultNumber();
+    return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
+  });
+  for (Value value : llvm::concat<Value>(
+           saved, llvm::to_vector_of<Value>(pair.getForward().getArguments())))
+    available.map(value, pair.save(value));
+
+  // Each value is computed again as late as it can be, to live the shortest.
+  for (Operation &op : pair.getBackward()) {
+    OpBuilder builder(&op);
+    for (OpOperand &use : op.getOpOperands())
+      if (const Value forwardValue = pair.getForwardValue(use.get()))
+        use.set(recompute(forwardValue, builder));
+  }
+  pair.prune();
+}
+
+static LogicalResult checkOverwrittenArguments(Entry entry) {
+  for (unsigned result = 0; result < entry.forward.getNumResults(); ++result) {
+    const std::optional<unsigned> argument =
+        getOverwrittenArgument(entry.forward, result);
+    if (!argument || entry.backward.getArgument(*argument).use_empty())
+      continue;
+    Operation *user = *entry.backward.getArgument(*argument).user_begin();
+    return emitError(user->getLoc())
+           << "result '" << getResultName(entry.forward, result)
+           << "' overwrites argument '"
+           << getArgumentName(entry.forward, *argument)
+           << "', which backward still needs for " << describeSource(user)
+           << "; remove " << kOverwritesAttr
+           << ", or compile without gradients";
+  }
+  return success();
+}
+
+namespace {
+
+struct ChooseSavedPass : impl::ChooseSavedPassBase<ChooseSavedPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(lowerToPrimitives(getOperation())))
+      return signalPassFailure();
+    for (const Entry &entry : getEntries(getOperation())) {
+      if (!entry.backward)
+        continue;
+      Chooser(entry, {.leastMemory = leastMemory, .eager = eager}).run();
+      for (func::FuncOp func : {entry.forward, entry.backward}) {
+        eraseIdentities<SaveOp, RecomputeOp>(func);
+        if (failed(simplify(func)))
+          return signalPassFailure();
+      }
+      if (failed(checkOverwrittenArguments(entry)))
+        return signalPassFailure();
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::gf

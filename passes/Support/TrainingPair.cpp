@@ -1,0 +1,70 @@
+#include "passes/Support/TrainingPair.h"
+
+#include "passes/Support/OpClasses.h"
+
+namespace mlir::gf {
+
+TrainingPair::TrainingPair(const Entry &entry)
+    : forward(entry.forward), backward(entry.backward) {
+  while (numResults < forward.getNumResults() &&
+         !isSavedResult(forward, numResults))
+    ++numResults;
+  firstSavedArgument =
+      backward.getNumArguments() - (forward.getNumResults() - numResults);
+}
+
+SmallVector<BlockArgument> TrainingPair::getSavedArguments() {
+  return SmallVector<BlockArgument>(
+      backward.getArguments().drop_front(firstSavedArgument));
+}
+
+Value TrainingPair::getForwardValue(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  if (!argument || argument.getOwner() != &getBackward())
+    return {};
+  const unsigned number = argument.getArgNumber();
+  if (number < forward.getNumArguments())
+    return forward.getArgument(number);
+  if (number < firstSavedArgument)
+    return {};
+  return getForward().getTerminator()->getOperand(number - firstSavedArgument +
+                                                  numResults);
+}
+
+Value TrainingPair::save(Value forwardValue) {
+  if (auto argument = dyn_cast<BlockArgument>(forwardValue))
+    return backward.getArgument(argument.getArgNumber());
+  Operation *terminator = getForward().getTerminator();
+  for (OpOperand &use : forwardValue.getUses())
+    if (use.getOwner() == terminator && use.getOperandNumber() >= numResults)
+      return backward.getArgument(firstSavedArgument + use.getOperandNumber() -
+                                  numResults);
+
+  Builder builder(forward.getContext());
+  const DictionaryAttr saved = builder.getDictionaryAttr(
+      builder.getNamedAttr(kSavedAttr, builder.getUnitAttr()));
+  const Type type = forwardValue.getType();
+  terminator->insertOperands(terminator->getNumOperands(), forwardValue);
+  (void)forward.insertResult(forward.getNumResults(), type, saved);
+  (void)backward.insertArgument(backward.getNumArguments(), type, saved,
+                                forwardValue.getLoc());
+  return backward.getArguments().back();
+}
+
+void TrainingPair::prune() {
+  eraseDeadOps(getBackward());
+  BitVector arguments(backward.getNumArguments());
+  BitVector results(forward.getNumResults());
+  for (BlockArgument saved : getSavedArguments()) {
+    if (!saved.use_empty())
+      continue;
+    arguments.set(saved.getArgNumber());
+    results.set(saved.getArgNumber() - firstSavedArgument + numResults);
+  }
+  getForward().getTerminator()->eraseOperands(results);
+  (void)forward.eraseResults(results);
+  (void)backward.eraseArguments(arguments);
+  eraseDeadOps(getForward());
+}
+
+} // namespace mlir::gf

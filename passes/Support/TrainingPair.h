@@ -1,0 +1,29 @@
+#pragma once
+
+#include "dialect/Graph/Signature.h"
+
+namespace mlir::gf {
+
+/// Looks across, and edits, the boundary between a forward and its backward.
+class TrainingPair {
+public:
+  explicit TrainingPair(const Entry &entry);
+
+  Block &getForward() { return forward.getBody().front(); }
+  Block &getBackward() { return backward.getBody().front(); }
+  SmallVector<BlockArgument> getSavedArguments();
+
+  /// The forward value that `value`, an argument of backward, stands for. Null
+  /// for any other value.
+  Value getForwardValue(Value value);
+  /// The argument of backward that holds `forwardValue`, saving it if need be.
+  Value save(Value forwardValue);
+  /// Stops saving what backward no longer reads, and erases dead ops.
+  void prune();
+
+private:
+  func::FuncOp forward, backward;
+  unsigned numResults = 0, firstSavedArgument = 0;
+};
+
+} // namespace mlir::gf

@@ -1,0 +1,66 @@
+// What a CPU kernel's bitcode and the device that runs it agree on. Stored
+// plans rely on all of it, so add to it and change nothing.
+#pragma once
+
+#include <cstdint>
+
+namespace gradfuse::cpu {
+
+/// A launch's arguments become an array of these: addresses and integers.
+using Word = int64_t;
+
+/// The first arguments. The skeleton's follow, and then the kernel's own.
+enum HeaderWord : uint8_t {
+  kSkeletonWord,
+  kStatusWord, ///< The address of the call's `runtime::Status`.
+  kFirstCheckWord,
+  kHeaderWords
+};
+
+enum class KernelTemplate : uint8_t {
+  /// Calls `task` for each of the launch's blocks, with its `sharedBytes` of
+  /// scratch. Rows and segments.
+  Tasks,
+  /// Takes the operands' DType, whether M is ragged, whether K is, the groups,
+  /// M, N, the parts, whether they are interleaved, and the number of terms.
+  /// Each term has its K, and for each matrix an address, the offset, the row
+  /// and group strides, and whether it is K-contiguous and gathered.
+  Gemm,
+  /// Takes the count, the number of keys, and the addresses of the offsets,
+  /// the order and the ranks.
+  Sort,
+};
+
+/// A product's sums come in strips of this many columns, which its parts share
+/// equally: side by side, unless they are interleaved.
+constexpr int64_t kStripColumns = 64;
+
+constexpr int64_t kCacheLineBytes = 64;
+constexpr int64_t kMaxFootprintLines = 128;
+
+/// As `kDropped` and `kPoisoned` in the dialect.
+constexpr int32_t kDroppedIndex = -1;
+constexpr int32_t kPoisonedIndex = -2;
+
+/// For `Body::indices`: a sort's keys or a product's offsets, and the gather of
+/// a product's first matrix, which the other matrices' follow.
+constexpr int64_t kMainIndices = 0;
+constexpr int64_t kFirstGather = 1;
+
+/// The functions that a kernel's module may define, under these names.
+struct Body {
+  void (*task)(const Word *arguments, int64_t task, void *scratch) = nullptr;
+  /// Writes what index region `which` yields for each of [begin, end).
+  void (*indices)(const Word *arguments, int64_t which, int64_t begin,
+                  int64_t end, int32_t *values) = nullptr;
+  /// Finishes rows [begin, end) of one strip.
+  void (*epilogue)(const Word *arguments, int64_t group, int64_t begin,
+                   int64_t end, int64_t strip, const float *sums) = nullptr;
+  /// Lists up to `kMaxFootprintLines` addresses, one in each cache line that
+  /// `epilogue` will load or store there, and gives their number.
+  int64_t (*footprint)(const Word *arguments, int64_t group, int64_t begin,
+                       int64_t end, int64_t strip,
+                       const void **lines) = nullptr;
+};
+
+} // namespace gradfuse::cpu
