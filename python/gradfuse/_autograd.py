@@ -1,8 +1,6 @@
 """A program as a node of autograd."""
 
-import functools
-import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +8,7 @@ from torch import Tensor
 
 from gradfuse import _opaque
 from gradfuse._devices import find_autocast, find_place
-from gradfuse._late_reads import backward_check
+from gradfuse._late_reads import LateRead, check_reads, note_reads
 from gradfuse._native import Error
 from gradfuse._sharded import is_dtensor
 from gradfuse._step import Program, Step, check_storage, get_step
@@ -37,50 +35,46 @@ def _cast_floats(step: Step, inputs: Sequence[Tensor], dispatched: bool) -> list
     return cast
 
 
-def _refuse_hooks(ctx: Any, given: Sequence[int]) -> None:
-    """A hook on a result would miss the gradient that comes from the results computed from it."""
-    for index, followers, hooks, reference in ctx.watched:
-        result = reference()
-        is_watched = len(hooks) > 1 or (result is not None and result.retains_grad)
-        if is_watched and not followers.isdisjoint(given):
-            raise Error(
-                f"{ctx.step.program.name}: result {index} has a tensor hook or retain_grad, and "
-                "other results are computed from it inside the fused function. Split the function "
-                "at that result."
-            )
+class _DeadEnd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, *sources: Tensor) -> Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[None, ...]:
+        return (None,) * len(ctx.needs_input_grad)
 
 
-def _refuse_stop(reference: weakref.ref[Any], index: int, cotangent: Tensor) -> None:
-    """So would a backward that ends at that result."""
-    if (node := reference()) is not None and not torch._C._will_engine_execute_node(node):
-        raise Error(
-            f"{node.step.program.name}: the gradient of result {index} is asked for, and other "
-            "results are computed from it inside the fused function. Split the function at that "
-            "result."
-        )
+def require_gradient(tensor: Tensor, sources: Sequence[Tensor], has_node: bool = True) -> Tensor:
+    """In eager a tensor may require a gradient that reaches none of its sources.
 
-
-def watch_view(view: Tensor, index: int, followers: Sequence[int], *results: Tensor) -> None:
-    """For a view that the host has made, from which the program has computed `followers`."""
-    node = next((each.grad_fn for each in results if each.requires_grad), None)
-    if node is not None and view.requires_grad:
-        view.register_hook(lambda _: None)  # This makes its table of hooks.
-        watched = (node if hasattr(node, "watched") else node.next_functions[0][0]).watched
-        watched.append((index, frozenset(followers), view._backward_hooks, weakref.ref(view)))
+    A view that is made under `no_grad` does, and has no node either.
+    """
+    if tensor.requires_grad:
+        return tensor
+    tensor = _DeadEnd.apply(tensor, *sources)
+    if has_node:
+        return tensor
+    with torch.no_grad():
+        return tensor.view_as(tensor)
 
 
 class Gradfuse(torch.autograd.Function):
     """All that backward needs goes through the saved-tensor hooks."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Step, bool, bool], *given: Tensor) -> tuple[Tensor, ...]:
-        step, casts, dispatched = call
+    def forward(
+        ctx: Any, call: tuple[Step, bool, bool, Sequence[LateRead]], *given: Tensor
+    ) -> tuple[Tensor, ...]:
+        step, casts, dispatched, ctx.reads = call
         # Cast here, a float32 parameter gets a float32 gradient that was never rounded.
         inputs = _cast_floats(step, given, dispatched) if casts else given
-        *results, saved = _opaque.forward(step, inputs) if dispatched else step.forward(inputs)
+        keys = [each.key for each in ctx.reads]
+        results = list(_opaque.forward(step, inputs, keys)) if dispatched else step.forward(inputs)
+        ctx.notes = results.pop() if dispatched and keys else note_reads(keys)
+        saved = results.pop()
         ctx.save_for_backward(*[inputs[index] for index in step.kept], saved)
         ctx.step, ctx.rows = step, [each.shape[0] if each.ndim else 0 for each in inputs]
-        ctx.watched, ctx.check = [], backward_check.get()
         ctx.set_materialize_grads(False)
         if not all(step.active):
             pairs = zip(results, step.active, strict=True)
@@ -97,9 +91,10 @@ class Gradfuse(torch.autograd.Function):
         given = [at for at, each in enumerate(cotangents) if each is not None and step.active[at]]
         if not given:
             return tuple(gradients)
-        _refuse_hooks(ctx, given)
-        if ctx.check is not None:
-            ctx.check()
+        keys, notes = [each.key for each in ctx.reads], ctx.notes
+        if not isinstance(notes, Tensor):
+            check_reads(keys, notes)
+            keys, notes = [], None
 
         tensors = list(ctx.saved_tensors)
         if given != step.differentiated:
@@ -113,9 +108,12 @@ class Gradfuse(torch.autograd.Function):
             tensors[:-1] = [kept[index] for index in step.kept]
         tensors += [cotangents[index] for index in given]
 
-        backward = _opaque.backward if _opaque.needs_dispatch(tensors) else Step.backward
+        if keys or _opaque.needs_dispatch(tensors):
+            found = _opaque.backward(step, tensors, rows, keys, notes)
+        else:
+            found = step.backward(tensors, rows)
         reached = frozenset().union(*[program.results[index].sources for index in given])
-        for index, gradient in zip(step.wrt, backward(step, tensors, rows), strict=True):
+        for index, gradient in zip(step.wrt, found, strict=True):
             if index in reached:
                 gradients[1 + index] = gradient
         return tuple(gradients)
@@ -125,16 +123,10 @@ class Runner:
     """Calls a program, through the step for the tensors' device and the gradients they require."""
 
     def __init__(
-        self,
-        program: Program,
-        casts: bool = False,
-        followers: Mapping[int, frozenset[int]] | None = None,
+        self, program: Program, casts: bool = False, reads: Sequence[LateRead] = ()
     ) -> None:
-        """With `casts`, autocast gives float arguments the types that the program declares.
-
-        `followers` has, for a result, the other results that are computed from it.
-        """
-        self.program, self._casts, self._followers = program, casts, followers or {}
+        """With `casts`, autocast gives float arguments the types that the program declares."""
+        self.program, self._casts, self._reads = program, casts, reads
         reached = frozenset().union(*[each.sources for each in program.results])
         self._reached = [at in reached for at in range(len(program.arguments))]
         self._steps: dict[Hashable, Step] = {}
@@ -158,19 +150,11 @@ class Runner:
 
         casts = self._casts and find_autocast(tensors[0]) is not None
         # Also with no gradient wanted, so that autograd refuses a forward-mode tangent.
-        results = Gradfuse.apply((step, casts, dispatched), *tensors)
-        return results if sum(step.active) < 2 else self._separate(results)
-
-    def _separate(self, results: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Gives each result a node of its own, so that an unused one's hooks are not called."""
-        separate = [
+        results = Gradfuse.apply((step, casts, dispatched, self._reads), *tensors)
+        if len(results) == 1:
+            return results
+        # Each gets a node of its own, so that an unused one's hooks are not called.
+        return tuple(
             torch.ops.aten._unsafe_view.default(each, each.shape) if each.requires_grad else each
             for each in results
-        ]
-        for index, followers in self._followers.items():
-            if (result := separate[index]).requires_grad:
-                node = results[index].grad_fn
-                result.register_hook(functools.partial(_refuse_stop, weakref.ref(node), index))
-                # The table of hooks outlives the tensor.
-                node.watched.append((index, followers, result._backward_hooks, weakref.ref(result)))
-        return tuple(separate)
+        )

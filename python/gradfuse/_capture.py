@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +21,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes, _pop_mode, _push_mode
 from torch.utils.module_tracker import ModuleTracker
 
+from gradfuse._amendments import Findings, begin_function, end_function
 from gradfuse._emit import traced_device
-from gradfuse._late_reads import LateReads, backward_check
-from gradfuse._methods import Methods
+from gradfuse._guards import GLOBAL_HOOKS, has_global_hooks
 from gradfuse._native import Error
-from gradfuse._origins import Origin, choose_origin, point_at
+from gradfuse._origins import RANDOM_INPUT, Origin, choose_origin, point_at
 
 # Compiles a graph, given its inputs as fake tensors and as they are in this call.
 Compiler = Callable[[fx.GraphModule, list[Any], list[Any]], Callable[..., Any]]
@@ -43,11 +44,6 @@ _SETTINGS = {
     "suppress_errors": False,
     "disable": False,
 }
-_GLOBAL_HOOKS = [
-    f"_global_{phase}_{kind}"
-    for phase in ("forward", "backward")
-    for kind in ("pre_hooks", "hooks")
-]
 # What maybe_mark_dynamic sets. That would stay on the caller's tensor.
 _MARK = "_dynamo_weak_dynamic_indices"
 
@@ -55,8 +51,7 @@ _MARK = "_dynamo_weak_dynamic_indices"
 @dataclass(slots=True)
 class _Call:
     compiler: Compiler
-    methods: Methods
-    late_reads: LateReads
+    findings: Findings
     # The caller's dispatch modes, innermost first. They see the compiled graph, and not Dynamo.
     modes: Sequence[Any] = ()
     # The symbols of the trace that is being made.
@@ -84,18 +79,14 @@ def _compile(graph: fx.GraphModule, actual: list[Any]) -> Callable[..., Any]:
     call = _get_call()
     call.symbols = torch._guards.TracingContext.get().fake_mode.shape_env
     compiled = call.compiler(graph, fakes, actual)
-    call.methods.add_traced(graph)
-    call.late_reads.add_traced()
 
     def run(*inputs: Any) -> Any:
-        call = _get_call()
-        modes, token = call.modes, backward_check.set(call.late_reads.make_check())
+        modes = _get_call().modes
         for mode in reversed(modes):
             _push_mode(mode)
         try:
             return compiled(*inputs)
         finally:
-            backward_check.reset(token)
             for mode in modes:
                 _pop_mode(getattr(mode, "_dispatch_key", None))
 
@@ -141,12 +132,22 @@ def _forget(code: types.CodeType, finalizers: list[Any]) -> None:
             method.cache_clear()
 
 
+@torch.compiler.assume_constant_result
+def _begin_function() -> None:
+    begin_function(_get_call().findings)
+
+
 def _enter(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
+    if not torch.compiler.is_dynamo_compiling():  # The user has turned Dynamo off.
+        return function(*args, **kwargs)
+    _begin_function()
+    result = function(*args, **kwargs)
+    end_function()
+    return result
 
 
-def _has_global_hooks() -> bool:
-    return any(map(vars(nn.modules.module).get, _GLOBAL_HOOKS))
+# Held while the tables of global hooks are swapped.
+_hiding = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -154,7 +155,7 @@ def _hide_trackers() -> Iterator[None]:
     """FlopCounterMode's global hooks only note which module runs, and Dynamo refuses them."""
     scope = vars(nn.modules.module)
     hidden = {}
-    for name in _GLOBAL_HOOKS:
+    for name in GLOBAL_HOOKS:
         table = scope[name]
         owners = {key: getattr(hook, "__self__", None) for key, hook in table.items()}
         if any(isinstance(each, ModuleTracker) for each in owners.values()):
@@ -186,22 +187,27 @@ def _translate(error: Exception, origin: Origin) -> Exception:
             return Error(point_at(origin, f"this cannot be fused: {cause}"))
     lines = (line.strip() for line in str(error).partition("from user code:")[0].splitlines())
     reason = "\n  ".join(x for x in lines if x and not x.startswith(("Hint:", "For more details")))
+    if RANDOM_INPUT in reason:
+        reason = (
+            "a number from Python's random is only an operand to it. Draw it outside the fused "
+            "function, and pass it in."
+        )
     return Error(point_at(origin, f"PyTorch cannot trace this: {reason}"))
 
 
 class Capture:
     """A cache of Dynamo's traces that dies with this object, and holds no function."""
 
-    def __init__(self, name: str, origin: Origin) -> None:
+    def __init__(self, name: str, origin: Origin, findings: Findings) -> None:
         self._name, self._origin = f"{name} at {origin[0]}:{origin[1]}", origin
-        # Dynamo does not guard that there are no global module hooks, so each case has its own.
-        self._entries: dict[bool, Callable[..., Any]] = {}
-        self._methods, self._late_reads = Methods(), LateReads()
+        self._findings = findings
 
-    def _make_entry(self) -> Callable[..., Any]:
+    @functools.cached_property
+    def _entry(self) -> Callable[..., Any]:
         # Dynamo keeps its traces on a code object, and their graphs in that code's globals.
         code = _enter.__code__.replace(co_name=self._name)
-        entry = types.FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
+        names = "__name__", "__builtins__", *code.co_names
+        entry = types.FunctionType(code, {x: each for x, each in globals().items() if x in names})
         finalizers: list[Any] = []
         context = torch._dynamo.optimize(_compile, nopython=True)
         if convert := getattr(context, "callback", None):  # Dynamo calls it for each new trace.
@@ -211,10 +217,6 @@ class Capture:
         compiled = context(entry)
         weakref.finalize(compiled, _forget, code, finalizers).atexit = False
         return compiled
-
-    def _get_entry(self, is_hooked: bool) -> Callable[..., Any]:
-        entries = self._entries
-        return entries.get(is_hooked) or entries.setdefault(is_hooked, self._make_entry())
 
     def run(
         self,
@@ -226,19 +228,18 @@ class Capture:
         device: torch.device | None,
     ) -> Any:
         """The tensors in `dynamic` are traced with a symbol for their first size."""
-        if self._methods.have_changed():
-            self._entries, self._methods = {}, Methods()
-        call = _Call(compiler, self._methods, self._late_reads)
+        call = _Call(compiler, self._findings)
         marked = [vars(each) for each in dynamic if _MARK not in vars(each)]
         for attributes in marked:
             attributes[_MARK] = {0}
         tokens = _call.set(call), traced_device.set(device)
         try:
-            if not torch._C._len_torch_dispatch_stack() and not _has_global_hooks():
-                return self._get_entry(False)(function, args, kwargs)
+            if not torch._C._len_torch_dispatch_stack() and not has_global_hooks():
+                return self._entry(function, args, kwargs)
             in_make_fx = _configure(force_compile_during_fx_trace=True)
-            with _disable_current_modes() as call.modes, _hide_trackers(), in_make_fx:
-                return self._get_entry(_has_global_hooks())(function, args, kwargs)
+            lock = _hiding if has_global_hooks() else contextlib.nullcontext()
+            with _disable_current_modes() as call.modes, lock, _hide_trackers(), in_make_fx:
+                return self._entry(function, args, kwargs)
         except torch._dynamo.exc.TorchDynamoException as error:
             raise _translate(error, self._origin) from error
         finally:

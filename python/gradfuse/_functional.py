@@ -5,7 +5,7 @@ eager. The result has no modes left. Where autograd would record no edge it has 
 for each `autograd.Function` it has a `gradfuse::rule`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,8 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import gradfuse.ops as ops
-from gradfuse._inference import RULE
-from gradfuse._late_reads import get_traced_code
+from gradfuse._amendments import outside_autocast
+from gradfuse._autograd import require_gradient
+from gradfuse._inference import RULE, get_example
 from gradfuse._native import Error
 from gradfuse._origins import Origin, locate
 
@@ -29,6 +30,14 @@ _MATERIALIZE = "set_materialize_grads"
 
 def _get_storage(tensor: Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())
+
+
+def _may_reorder(op: Any, args: Sequence[Any]) -> bool:
+    """Whether an op writes in place to a transposed tensor, which its pure form may not keep so."""
+    if torch.Tag.inplace_view in op.tags or not op.name().partition(".")[0].endswith("_"):
+        return False
+    strides = list(map(get_example, args[0].stride())) if isinstance(args[0], Tensor) else []
+    return strides != sorted(strides, reverse=True)
 
 
 class _GradientEdges(TorchDispatchMode):
@@ -41,6 +50,19 @@ class _GradientEdges(TorchDispatchMode):
         self._detached: set[StorageWeakRef] = set()
         # Memory that an autograd.Function keeps for its backward.
         self.kept: set[StorageWeakRef] = set()
+        # For the node of each autograd.Function, a tensor whose gradient goes straight to it.
+        self.functions: dict[Any, Tensor] = {}
+
+    def find_functions(self, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+        """The nearest of `functions` that `tensors` are computed from."""
+        pending, seen = [each.grad_fn for each in tensors], set()
+        while pending:
+            if (node := pending.pop()) is not None and node not in seen:
+                seen.add(node)
+                if node in self.functions:
+                    yield self.functions[node]
+                else:
+                    pending += [each for each, _ in node.next_functions]
 
     def _cut(self, operand: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not operand.requires_grad:
@@ -82,25 +104,35 @@ class _GradientEdges(TorchDispatchMode):
         if op.is_view and (op is _DETACH or given.get("self", args[0]) is not args[0]):
             self._detached.add(_get_storage(args[0]))
         values = list(given.values())
-        return op(*values[: len(args)], **{name: given[name] for name in kwargs or ()})
+        named = {name: given[name] for name in kwargs or ()}
+        if _may_reorder(op, values):
+            changed = op(values[0].clone(), *values[1 : len(args)], **named)
+            return values[0].copy_(changed)
+        return op(*values[: len(args)], **named)
 
 
 class _Inliner(fx.Interpreter):
     """Runs a graph, with the bodies of its higher-order ops in line."""
 
-    def __init__(self, graph: fx.GraphModule, origin: Origin, edges: _GradientEdges) -> None:
+    def __init__(
+        self, graph: fx.GraphModule, origin: Origin, edges: _GradientEdges, is_lazy: bool
+    ) -> None:
         super().__init__(graph)
         self.extra_traceback, self._origin, self._edges = False, origin, edges
+        self._is_lazy = is_lazy
 
     def run_node(self, node: fx.Node) -> Any:
         with locate(node, self._origin):
-            # Autograd does this by itself, so no dispatch mode sees it.
-            if str(getattr(node.target, "__name__", node.target)).partition(".")[0] == "detach_":
+            # Autograd does these by itself, so no dispatch mode sees them.
+            name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+            if name == "detach_":
                 raise Error("detach_ cannot be fused: write y = y.detach()")
+            if name == "requires_grad_":
+                raise Error("requires_grad_ cannot be fused: call it outside the function")
             return super().run_node(node)
 
     def _run_body(self, body: fx.GraphModule, *args: Any) -> Any:
-        return _Inliner(body, self._origin, self._edges).run(*args)
+        return _Inliner(body, self._origin, self._edges, self._is_lazy).run(*args)
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(target, HigherOrderOperator):
@@ -132,22 +164,28 @@ class _Inliner(fx.Interpreter):
             and at not in options["non_differentiable_idx"]
         ]
         if chosen and torch.is_grad_enabled():
-            if len(chosen) > 1 and any(_MATERIALIZE in x.co_names for x in get_traced_code()):
+            if len(chosen) > 1 and self._is_lazy:
                 raise Error(
                     f"an autograd.Function that has several outputs and calls {_MATERIALIZE} "
                     "cannot be fused"
                 )
             kept = {_get_storage(each) for each in saved if isinstance(each, Tensor)}
-            with torch.no_grad(), torch._C._DisableAutocast():
+            with torch.no_grad(), outside_autocast():
                 cotangents = tree_map_only(Tensor, torch.zeros_like, outputs)
                 for at in chosen:
                     cotangents[at] = ops.stop_gradient(outputs[at])
                 found = self._run_body(backward, *cotangents, *saved)
-                pairs = [
-                    (x, gradient.sum_to_size(x.shape).to(x.dtype))
+                edges = [
+                    (x, gradient)
                     for x, gradient in zip(args, found, strict=True)
-                    if gradient is not None and isinstance(x, Tensor) and x.requires_grad
+                    if isinstance(x, Tensor) and x.requires_grad
                 ]
+                pairs = [(x, g.sum_to_size(x.shape).to(x.dtype)) for x, g in edges if g is not None]
+                # PyTorch's ops pass a None on, and the next Function takes it for zeros.
+                for each in self._edges.find_functions(x for x, g in edges if g is None):
+                    if self._is_lazy:
+                        raise Error(f"a None for a backward under {_MATERIALIZE} cannot be fused")
+                    pairs.append((each, torch.zeros_like(each)))
             if pairs:
                 ruled = RULE(
                     *map(list, zip(*pairs, strict=True)),
@@ -159,25 +197,37 @@ class _Inliner(fx.Interpreter):
                         kept.add(_get_storage(each))
                     outputs[at] = each
                 self._edges.kept |= kept
+                self._edges.functions[ruled[0].grad_fn] = ruled[0].clone()
+            else:
+                for at in chosen:
+                    outputs[at] = require_gradient(outputs[at], [x for x, _ in edges]).clone()
         return outputs[0] if is_single else tuple(outputs)
 
 
 def functionalize(
-    graph: fx.GraphModule, inputs: Sequence[Any], names: Sequence[str], origin: Origin
-) -> tuple[fx.GraphModule, bool]:
-    """`inputs` are fake. Also says whether any result requires a gradient."""
-    recorded = False
+    graph: fx.GraphModule,
+    inputs: Sequence[Any],
+    names: Sequence[str],
+    origin: Origin,
+    is_lazy: bool,
+) -> tuple[fx.GraphModule, dict[int, bool]]:
+    """`inputs` are fake. Also says, of each result that requires a gradient, if it has a node.
+
+    `is_lazy` says whether an `autograd.Function` in the graph calls `set_materialize_grads`.
+    """
+    recorded: dict[int, bool] = {}
 
     def run(*args: Any) -> list[Any]:
-        nonlocal recorded
         named = zip(args, names, strict=True)
         edges = _GradientEdges({_get_storage(x): n for x, n in named if isinstance(x, Tensor)})
         was_recording = torch.is_grad_enabled()
         with edges:
-            results = list(_Inliner(graph, origin, edges).run(*args))
+            results = list(_Inliner(graph, origin, edges, is_lazy).run(*args))
         if torch.is_grad_enabled() != was_recording:
             raise Error("set_grad_enabled cannot outlast a fused function: use it in a with block")
-        recorded = any(isinstance(each, Tensor) and each.requires_grad for each in results)
+        for at, each in enumerate(results):
+            if isinstance(each, Tensor) and each.requires_grad:
+                recorded[at] = not each.is_leaf
         return results
 
     # By default make_fx turns a detach into an alias.

@@ -66,7 +66,7 @@ def _infer(
     return [(element, tuple(sizes)) for _, element, sizes in nodes]
 
 
-def _get_example(size: Any) -> int:
+def get_example(size: Any) -> int:
     """The size in the call that is being traced. Reading it adds no guard."""
     return size.node.hint if is_symbolic(size) and size.node.has_hint() else int(size)
 
@@ -102,7 +102,7 @@ def _find_shapes(
     sizes = {at: x.shape[0] for at, x in enumerate(operands) if x.ndim and is_symbolic(x.shape[0])}
     if name == "embedding":  # Its gradient needs a static table, which no rule of the op says.
         int(sizes.pop(0, 0))
-    rows, examples = _Rows(name, form, types), {at: _get_example(n) for at, n in sizes.items()}
+    rows, examples = _Rows(name, form, types), {at: get_example(n) for at, n in sizes.items()}
     dynamic, results = rows.find_dynamic(list(sizes))
     for at in sizes.keys() - dynamic:
         int(sizes[at])
@@ -131,15 +131,15 @@ def _find_shapes(
 def _describe_op(
     name: str, operands: list[Tensor], form: str, shape: list[Any] | None, device: Any
 ) -> list[Tensor]:
-    def get_example(sizes: Sequence[Any]) -> tuple[int, ...]:
+    def get_shape(sizes: Sequence[Any]) -> tuple[int, ...]:
         """Only a first size may vary, and `int` guards each other one."""
-        return *map(_get_example, sizes[:1]), *map(int, sizes[1:])
+        return *map(get_example, sizes[:1]), *map(int, sizes[1:])
 
     types: list[Type] = [
-        (spell_dtype(each.dtype, f"an operand of gf.{name}"), get_example(each.shape))
+        (spell_dtype(each.dtype, f"an operand of gf.{name}"), get_shape(each.shape))
         for each in operands
     ]
-    static = _infer(name, form, None if shape is None else get_example(shape), tuple(types))
+    static = _infer(name, form, None if shape is None else get_shape(shape), tuple(types))
     if isinstance(static, str):
         raise Error(static)
     if shape is None:
@@ -158,7 +158,7 @@ def _describe_op(
 def _describe_rule(
     inputs: list[Tensor], gradients: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
 ) -> list[Tensor]:
-    return [torch.empty_like(each) for each in outputs]
+    return [each.new_empty_strided(each.shape, each.stride()) for each in outputs]
 
 
 def _refuse(name: str, *_: object) -> NoReturn:

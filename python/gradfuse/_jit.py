@@ -15,6 +15,7 @@ from torch._higher_order_ops import wrap
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_leaves
 
+from gradfuse._amendments import Findings, begin_function, end_function
 from gradfuse._autograd import Runner, check_kind
 from gradfuse._capture import Capture, is_capturing
 from gradfuse._devices import find_autocast
@@ -38,6 +39,11 @@ def _find_dynamic(tensors: dict[str, Tensor]) -> list[Tensor]:
 @torch.compiler.assume_constant_result
 def _note_device(device: torch.device) -> None:
     traced_device.set(device)
+
+
+@torch.compiler.assume_constant_result
+def _begin_function(handle: str) -> None:
+    begin_function(find_function(handle)._findings)
 
 
 def _describe(value: Any) -> tuple[Any, ...]:
@@ -69,7 +75,8 @@ class _Traced(Function):
         self._function, self._options = function, options
         code = getattr(called, "__code__", None)
         self._origin = (code.co_filename, code.co_firstlineno) if code else (self.__name__, 1)
-        self._capture, self._trace_count = Capture(self.__name__, self._origin), 0
+        self._findings, self._trace_count = Findings(), 0
+        self._capture = Capture(self.__name__, self._origin, self._findings)
         # Those that graphs of torch.compile call.
         self._runners: dict[Program, Runner] = {}
 
@@ -110,7 +117,11 @@ class _Traced(Function):
                 _note_device(each.device)
                 break
         fuse = functools.partial(_fuse_subgraph, self._handle)
-        return wrap.dynamo_bypassing_wrapper(fuse, self._function, *args, **kwargs)
+        _begin_function(self._handle)
+        result = wrap.dynamo_bypassing_wrapper(fuse, self._function, *args, **kwargs)
+        if torch.compiler.is_dynamo_compiling():  # After a graph break it may not be.
+            end_function()
+        return result
 
     def _name_tensors(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Tensor]:
         named = dict(zip(self._positional, args, strict=False))
@@ -133,8 +144,8 @@ class _Traced(Function):
         positions = {id(each): at for at, each in enumerate(inputs)}
         names = {positions[id(x)]: name for name, x in tensors.items() if id(x) in positions}
         varying = frozenset(positions[id(x)] for x in dynamic if id(x) in positions)
-        is_exact = self._dynamic is not None
-        return Request(self.__name__, self._origin, self._options, names, varying, is_exact)
+        request = Request(self.__name__, self._origin, self._options, self._findings, names)
+        return request._replace(dynamic=varying, is_exact=self._dynamic is not None)
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tensors = self._name_tensors(args, kwargs)
@@ -158,16 +169,16 @@ class _Traced(Function):
                 stacklevel=3,
             )
         if self._trace_count != before and self._trace_count % _MAX_TRACES == 0:
-            self._capture = Capture(self.__name__, self._origin)
+            self._capture = Capture(self.__name__, self._origin, self._findings)
         return result
 
     def _run_subgraph(self, graph: fx.GraphModule, *inputs: Any) -> Any:
         """Runs the part of a graph of torch.compile that came from this function."""
-        request = Request(self.__name__, self._origin, self._options, {})
+        request = Request(self.__name__, self._origin, self._options, self._findings, {})
         if any(map(is_fake, inputs)):
-            host, runner = lower(graph, inputs, request)
+            host, runners = lower(graph, inputs, request)
             results = host(*inputs)
-            if runner is not None:
+            for runner in runners:
                 self._runners.setdefault(runner.program, runner).adopt(runner)
             return results
 
@@ -249,8 +260,8 @@ def trace(function: Function, /, *args: Any, **kwargs: Any) -> str:
     sources: list[bytes] = []
 
     def compile_graph(graph: fx.GraphModule, fakes: list[Any], actual: list[Any]) -> Any:
-        runner = lower(graph, fakes, function._make_request(tensors, dynamic, actual)).runner
-        sources.extend([runner.program.source] if runner else [])
+        runners = lower(graph, fakes, function._make_request(tensors, dynamic, actual)).runners
+        sources.extend(each.program.source for each in runners)
         raise Error(f"{function.__name__}: expected a function that returns tensors")
 
     with torch.inference_mode(False), torch.enable_grad():
@@ -261,7 +272,7 @@ def trace(function: Function, /, *args: Any, **kwargs: Any) -> str:
         device = next((each.device for each in tensors.values()), None)
         whole = functools.partial(_call_and_copy, function._function)
         try:  # The backend raises, so that nothing runs.
-            Capture("trace", function._origin).run(
+            Capture("trace", function._origin, function._findings).run(
                 whole, args, kwargs, compile_graph, dynamic, device
             )
         except Error:

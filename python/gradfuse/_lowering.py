@@ -2,13 +2,12 @@
 
     Dynamo's graph -> functional ATen (_functional) -> gf ops (_aten) -> IR (_writer)
 
-The tensor work becomes one program. A small graph on the host computes the numbers that vary,
-calls the program, and makes those results that are views of an argument or of one another.
+The tensor work becomes one program, or a few (_stages). A small graph on the host computes the
+numbers that vary, calls the programs, and gives the results eager's views and strides.
 """
 
-import collections
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,23 +23,24 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
-from gradfuse._autograd import Runner, check_kind, watch_view
+from gradfuse._amendments import Findings
+from gradfuse._autograd import Runner, check_kind, require_gradient
 from gradfuse._emit import traced_device
 from gradfuse._functional import functionalize
-from gradfuse._inference import is_symbolic
+from gradfuse._inference import get_example, is_symbolic
 from gradfuse._native import Error
-from gradfuse._origins import Origin, locate
+from gradfuse._origins import RANDOM_INPUT, Origin, locate
+from gradfuse._stages import Stage, find_layout, plan_stages
 from gradfuse._step import Options, read_program
 from gradfuse._types import DTYPES
 from gradfuse._writer import Writer, fix_number, is_number
-
-aten = torch.ops.aten
 
 
 class Request(NamedTuple):
     name: str
     origin: Origin
     options: Options
+    findings: Findings
     # The names of some of the graph's inputs, by position. They come first, in this order.
     names: dict[int, str]
     # The positions of the inputs whose first axis is expected to vary.
@@ -52,8 +52,14 @@ class Request(NamedTuple):
 class Lowered(NamedTuple):
     # Takes and gives what the captured graph does.
     host: Callable[..., Sequence[Any]]
-    # None if there is nothing to compute.
-    runner: Runner | None
+    runners: list[Runner]
+
+
+class _Written(NamedTuple):
+    runner: Runner
+    # The program's arguments: these tensors, and then these numbers.
+    tensors: list[fx.Node]
+    numbers: dict[tuple[fx.Node | None, torch.dtype], Tensor]
 
 
 def _make_plain(example: Any) -> Any:
@@ -70,25 +76,20 @@ def _make_plain(example: Any) -> Any:
     return plain.requires_grad_(example.requires_grad)
 
 
-def _find_ancestors(nodes: Iterable[fx.Node]) -> set[fx.Node]:
-    """The tensors that `nodes` are computed from, and those themselves."""
-    found, pending = set(), list(nodes)
-    while pending:
-        if (node := pending.pop()) not in found and not is_number(node):
-            found.add(node)
-            pending += node.all_input_nodes
-    return found
+def _restride(dense: Tensor, order: Sequence[int], strides: Sequence[int] | None) -> Tensor:
+    """Programs give contiguous tensors, and PyTorch's ops keep the order of an operand's axes."""
+    placement = {"dtype": dense.dtype, "device": dense.device}
+    if strides is not None:
+        return torch.empty_strided(dense.shape, strides, **placement).copy_(dense)
+    return torch.empty_permuted(dense.shape, order, **placement).copy_(dense)
 
 
-def _is_view(node: fx.Node) -> bool:
-    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
-    return getattr(maker.target, "is_view", False)
-
-
-def _find_base(node: fx.Node) -> fx.Node:
-    while _is_view(node):
-        node = node.all_input_nodes[0]
-    return node
+def _fix_gaps(value: Tensor) -> list[float] | None:
+    """The strides of a tensor that has gaps, as an `autograd.Function` may give."""
+    pairs = zip(value.shape, value.stride(), strict=True)
+    span = 1 + sum((get_example(size) - 1) * get_example(stride) for size, stride in pairs)
+    has_gaps = span > get_example(value.numel()) and all(map(get_example, value.stride()))
+    return list(map(fix_number, value.stride())) if has_gaps else None
 
 
 def _find_host_scalars(nodes: Iterable[fx.Node], excluded: Collection[Any]) -> dict[fx.Node, None]:
@@ -130,14 +131,19 @@ class _Lowering:
             if isinstance(each, Tensor):
                 check_kind(each, name)
         self._inputs = [_make_plain(each) for each in inputs]
+        for at, node in enumerate(given):  # Dynamo traces a float32, and then passes a float64.
+            if node.name.startswith(RANDOM_INPUT) and inputs[at].is_floating_point():
+                self._inputs[at] = self._inputs[at].double()
         if request.is_exact:
             self._fix_rows(self._find_varying() - request.dynamic)
-        self._module, self._recorded = functionalize(
-            graph, self._inputs, self._names, request.origin
+        self._module, flags = functionalize(
+            graph, self._inputs, self._names, request.origin, request.findings.is_lazy
         )
         self._nodes = list(self._module.graph.nodes)
         self._placeholders = self._nodes[: len(inputs)]
         self._results = self._nodes[-1].args[0]
+        # The results that require a gradient, and whether each has a node of autograd.
+        self._recorded = {self._results[at]: flag for at, flag in flags.items()}
 
         self._host_numbers: dict[fx.Node, None] = {}
         for node in filter(is_number, self._nodes):
@@ -152,22 +158,10 @@ class _Lowering:
             if isinstance(each := self._inputs[at], Tensor)
             and (each.dtype in DTYPES.values() or self._is_read(self._placeholders[at]))
         ]
-        self._outputs = self._choose_outputs()
+        self._stages = plan_stages(self._nodes, self._recorded, self._host_scalars)
 
     def _is_read(self, node: fx.Node) -> bool:
         return node not in self._host_scalars and not all(map(is_number, node.users))
-
-    def _choose_outputs(self) -> list[fx.Node]:
-        """Results that share memory in eager do so here: the program gives only their base."""
-        tensors = [x for x in dict.fromkeys(self._results) if isinstance(x, fx.Node)]
-        bases = {node: _find_base(node) for node in tensors if not is_number(node)}
-        counts = collections.Counter(bases.values())
-        chosen = [
-            node if counts[base] == 1 else base
-            for node, base in bases.items()
-            if base.op != "placeholder"
-        ]
-        return list(dict.fromkeys(chosen))
 
     def _find_varying(self) -> frozenset[int]:
         return _find_varying(self._inputs)
@@ -176,33 +170,35 @@ class _Lowering:
         for at in positions:
             fix_number(self._inputs[at].shape[0])
 
-    def _write(self, dynamic: Collection[int]) -> tuple[Runner, Writer]:
-        name, origin, options, *_ = self._request
-        writer = Writer(name, origin, self._host_numbers)
+    def _write(self, stage: Stage, dynamic: Collection[int]) -> _Written:
+        name, origin, options, findings, *_ = self._request
+        writer, taken = Writer(name, origin, self._host_numbers), []
+        is_recorded, device = bool(self._recorded), stage.outputs[0].meta["val"].device
         for at in self._arguments:
-            is_active = self._recorded and self._inputs[at].requires_grad
-            writer.add_argument(self._placeholders[at], self._names[at], at in dynamic, is_active)
-        if not self._arguments:
-            writer.add_place(self._outputs[0].meta["val"].device)
-        needed = _find_ancestors(self._outputs)
+            node = self._placeholders[at]
+            if stage is self._stages[0] or node in stage.nodes or at in dynamic:
+                is_active = is_recorded and self._inputs[at].requires_grad
+                writer.add_argument(node, self._names[at], at in dynamic, is_active)
+                taken.append(node)
+        varying = _find_varying([node.meta["val"] for node in stage.passed])
+        for at, node in enumerate(stage.passed):
+            writer.add_argument(node, f"value.{at}", at in varying, is_recorded)
+            taken.append(node)
+        if not taken:
+            writer.add_place(device)
+        needed = stage.nodes - self._host_scalars.keys()
         for node in self._host_scalars:
-            if any(x in needed and x not in self._host_scalars for x in node.users):
-                writer.add_host_scalar(node, self._outputs[0].meta["val"].device)
-        needed -= self._host_scalars.keys()
+            if not needed.isdisjoint(node.users):
+                writer.add_host_scalar(node, device)
         with torch.no_grad(), torch._C._DisableAutocast():
             for node in self._nodes:
                 if node in needed and node.op != "placeholder":
                     writer.add_node(node)
-        program = read_program(writer.finish(self._outputs), name, options)
+        program = read_program(writer.finish(stage.outputs), name, options)
+        reads = list(findings.reads.values())
+        return _Written(Runner(program, reads=reads), taken, writer.numbers)
 
-        ancestors = [_find_ancestors([each]) - {each} for each in self._outputs]
-        followers = {
-            index: frozenset(at for at, found in enumerate(ancestors) if each in found)
-            for index, each in enumerate(self._outputs)
-        }
-        return Runner(program, followers={at: x for at, x in followers.items() if x}), writer
-
-    def _write_most_dynamic(self) -> tuple[Runner, Writer]:
+    def _write_most_dynamic(self) -> list[_Written]:
         """What the IR cannot leave open is fixed by a guard, so another size is traced anew."""
         request = self._request
         # Dynamo fixes sizes of 0 and 1. As `?` they share the compilation of the other sizes.
@@ -216,7 +212,7 @@ class _Lowering:
         while True:
             dynamic = self._find_varying() | few
             try:
-                written = self._write(dynamic)
+                written = [self._write(each, dynamic) for each in self._stages]
             except Error:
                 if not dynamic:
                     raise
@@ -236,18 +232,16 @@ class _Lowering:
             if dynamic == self._find_varying() | few:
                 return written
 
-    def _find_followed_views(self) -> Iterator[tuple[int, fx.Node, tuple[int, ...]]]:
-        """Each result that the host makes, with the program's outputs that come from it."""
-        ancestors = [_find_ancestors([each]) for each in self._outputs]
-        for index, node in enumerate(self._results):
-            if isinstance(node, fx.Node) and _is_view(node) and node not in self._outputs:
-                followers = tuple(at for at, found in enumerate(ancestors) if node in found)
-                if followers:
-                    yield index, node, followers
-
     def lower(self) -> Lowered:
         host = fx.Graph()
         made: dict[fx.Node, Any] = {x: host.placeholder(x.name) for x in self._placeholders}
+        active = [at for at in self._arguments if self._inputs[at].requires_grad]
+        sources = [made[self._placeholders[at]] for at in active]
+
+        def finish(node: fx.Node, value: fx.Node) -> fx.Node:
+            if node in self._recorded:
+                value = host.call_function(require_gradient, (value, sources, self._recorded[node]))
+            return made.setdefault(node, value)
 
         def make(node: fx.Node) -> Any:
             if node in made:
@@ -259,39 +253,33 @@ class _Lowering:
                 with unset_fake_temporarily():
                     number = getattr(self._module, str(node.target)).item()
                 return host.call_function(torch.scalar_tensor, (number,), {"dtype": torch.float64})
-            # The program's results are dense, whatever strides eager would give them.
-            is_dense = node.target is aten.view.default and _find_base(node).op != "placeholder"
-            target = aten.reshape.default if is_dense else node.target
-            made[node] = host.call_function(
-                target, *fx.node.map_arg((node.args, node.kwargs), make)
-            )
-            return made[node]
+            operands = fx.node.map_arg((node.args, node.kwargs), make)
+            return finish(node, host.call_function(node.target, *operands))
 
-        runner = None
-        if self._outputs:
-            runner, writer = self._write_most_dynamic()
-            arguments = [made[self._placeholders[at]] for at in self._arguments]
-            for (node, dtype), tensor in writer.numbers.items():
+        written = self._write_most_dynamic() if self._stages else []
+        given = [host.placeholder(f"runner{at}") for at in range(len(written))]
+        for runner, stage, (_, tensors, numbers) in zip(given, self._stages, written, strict=True):
+            arguments = list(map(make, tensors))
+            for (node, dtype), tensor in numbers.items():
                 placement = {"dtype": dtype, "device": tensor.device}
                 number = 0 if node is None else make(node)
                 arguments.append(host.call_function(torch.scalar_tensor, (number,), placement))
-            call = host.call_method("run", (host.placeholder("runner"), *arguments))
-            for index, node in enumerate(self._outputs):
-                made[node] = host.call_function(operator.getitem, (call, index))
-        else:
-            host.placeholder("runner")
-        results = fx.node.map_arg(tuple(self._results), make)
-        for index, view, followers in self._find_followed_views():
-            outputs = [made[self._outputs[at]] for at in followers]
-            host.call_function(watch_view, (made[view], index, followers, *outputs))
-        host.output(results)
+            call = host.call_method("run", (runner, *arguments))
+            for index, node in enumerate(stage.outputs):
+                value = host.call_function(operator.getitem, (call, index))
+                if layout := find_layout(node):
+                    strides = _fix_gaps(node.meta["val"])
+                    value = host.call_function(_restride, (value, layout, strides))
+                finish(node, value)
+        host.output(fx.node.map_arg(tuple(self._results), make))
         forward = fx.GraphModule({}, host).forward
 
         if self._recorded and not torch.is_grad_enabled():  # The function has an enable_grad.
             forward = torch.enable_grad()(forward)
-        elif not self._recorded and any(self._inputs[at].requires_grad for at in self._arguments):
+        elif not self._recorded and active:
             forward = torch.no_grad()(forward)  # Its program needed no stop_gradient.
-        return Lowered(lambda *args: forward(*args, runner), runner)
+        runners = [each.runner for each in written]
+        return Lowered(lambda *args: forward(*args, *runners), runners)
 
 
 def lower(graph: fx.GraphModule, inputs: Sequence[Any], request: Request) -> Lowered:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from gradfuse._late_reads import check_reads, note_reads
 from gradfuse._native import Error
 from gradfuse._step import Spec, Step
 
@@ -31,14 +32,21 @@ def needs_dispatch(tensors: Sequence[Tensor]) -> bool:
     return is_in_torch_dispatch_mode() or not _PLAIN.issuperset(map(type, tensors))
 
 
-def forward(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:
+def forward(step: Step, inputs: Sequence[Tensor], reads: Sequence[str] = ()) -> list[Tensor]:
+    """With the keys of late `reads`, a last tensor has their notes, for `backward` to check."""
     _steps[step.key] = step
-    return _forward(step.key, list(inputs))
+    return _forward(step.key, list(inputs), " ".join(reads))
 
 
-def backward(step: Step, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
+def backward(
+    step: Step,
+    tensors: Sequence[Tensor],
+    rows: Sequence[int],
+    reads: Sequence[str],
+    notes: Tensor | None,
+) -> list[Tensor]:
     _steps[step.key] = step
-    return _backward(step.key, list(tensors), list(rows))
+    return _backward(step.key, list(tensors), list(rows), " ".join(reads), notes)
 
 
 def _find_step(key: str) -> Step:
@@ -55,13 +63,18 @@ def _define(name: str, parameters: str) -> Any:
     return torch.library.custom_op(f"gradfuse::{name}", mutates_args=(), schema=schema)
 
 
-@_define("forward", "str key, Tensor[] inputs")
-def _forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
-    return _find_step(key).forward(inputs)
+@_define("forward", "str key, Tensor[] inputs, str reads=''")
+def _forward(key: str, inputs: list[Tensor], reads: str = "") -> list[Tensor]:
+    notes = [torch.tensor(note_reads(reads.split()), device="cpu")] if reads else []
+    return _find_step(key).forward(inputs) + notes
 
 
-@_define("backward", "str key, Tensor[] tensors, SymInt[] rows")
-def _backward(key: str, tensors: list[Tensor], rows: list[int]) -> list[Tensor]:
+@_define("backward", "str key, Tensor[] tensors, SymInt[] rows, str reads='', Tensor? notes=None")
+def _backward(
+    key: str, tensors: list[Tensor], rows: list[int], reads: str = "", notes: Tensor | None = None
+) -> list[Tensor]:
+    if notes is not None:
+        check_reads(reads.split(), notes.tolist())
     return _find_step(key).backward(tensors, rows)
 
 
@@ -93,7 +106,7 @@ def _evaluate(postfix: list[tuple[str, int]], symbols: dict[int, int]) -> int:
 
 
 @_forward.register_fake
-def _describe_forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
+def _describe_forward(key: str, inputs: list[Tensor], reads: str = "") -> list[Tensor]:
     step = _find_step(key)
     for spec, each in zip(step.inputs, inputs, strict=True):
         if each.ndim != len(spec.sizes):
@@ -101,10 +114,13 @@ def _describe_forward(key: str, inputs: list[Tensor]) -> list[Tensor]:
     symbols = _bind_symbols(step, [each.shape[0] if each.ndim else 0 for each in inputs])
     words = _evaluate(step.saved_words, symbols)
     saved = torch.empty([words], dtype=torch.int32, device=step.device)
-    return [*_allocate(step, step.results, symbols), saved]
+    notes = [torch.empty(len(reads.split()), dtype=torch.int64, device="cpu")] if reads else []
+    return [*_allocate(step, step.results, symbols), saved, *notes]
 
 
 @_backward.register_fake
-def _describe_backward(key: str, tensors: list[Tensor], rows: list[int]) -> list[Tensor]:
+def _describe_backward(
+    key: str, tensors: list[Tensor], rows: list[int], *_: object
+) -> list[Tensor]:
     step = _find_step(key)
     return _allocate(step, step.gradients, _bind_symbols(step, rows))

@@ -16,6 +16,9 @@ from gradfuse._native import Error
 # A file and a line.
 Origin: TypeAlias = tuple[str, int]
 
+# How Dynamo's name starts for an input that it draws from Python's random at each call.
+RANDOM_INPUT = "random_value_"
+
 _LIBRARIES = tuple(f"{Path(each.__file__ or '').parent}/" for each in (gradfuse, torch))
 
 

@@ -147,6 +147,7 @@ def written_through(alias):
         (written_under_no_grad, "under no_grad"),
         (written_through(lambda y: y.detach()), "detach"),
         (written_through(lambda y: y.data), r"\.data"),
+        (lambda x: (x.detach() * 2).requires_grad_().exp(), "requires_grad_"),
         (lambda x: x.detach()[0].zero_(), "changes 'x' in place"),
     ],
 )
@@ -167,27 +168,6 @@ def test_results_share_memory_as_in_eager():
         results[0].add_(1), results[2].add_(10)
         outcomes.append([x, *results])
     assert_near(*outcomes, tolerance=0)
-
-
-@pytest.mark.parametrize(
-    "watch", [lambda y: y.register_hook(lambda g: g * 2), torch.Tensor.retain_grad]
-)
-def test_a_hook_on_a_result_that_others_follow_from_is_refused(watch):
-    def chain(x):
-        y = x * 2
-        return y, y.exp()
-
-    y, z = gradfuse.jit(chain)(leaf(3))
-    watch(y), watch(z)
-    y.sum().backward(retain_graph=True)
-    with pytest.raises(gradfuse.Error, match="result 0 has a tensor hook or retain_grad"):
-        z.sum().backward()
-
-
-def test_the_gradient_of_a_result_that_others_follow_from_is_refused():
-    y, z = gradfuse.jit(lambda x: (y := x * 2, y.exp()))(leaf(3))
-    with pytest.raises(gradfuse.Error, match="gradient of result 0 is asked for"):
-        torch.autograd.grad((y * z).sum(), y)
 
 
 TEMPERATURE = 1.0

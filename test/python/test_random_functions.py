@@ -9,10 +9,34 @@ import random
 import torch
 from layers import leaf
 from test_meaning import CHANGES, Block, Gate, Reverse, StraightThrough  # noqa: F401
+from test_results import Stop  # noqa: F401
 
 import gradfuse
 
 SEEDS = range(*map(int, os.environ.get("GRADFUSE_SEEDS", "0:24").split(":")))
+
+
+class Lazy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        ctx.set_materialize_grads(False)
+        return x + y * 2
+
+    @staticmethod
+    def backward(ctx, cotangent):
+        return (None, None) if cotangent is None else (cotangent * 3, cotangent)
+
+
+class LazyPair(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.set_materialize_grads(False)
+        return x * 2, x * 3
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return second if first is None else first * 2 if second is None else first * 7 + second
+
 
 # Each makes `new` from the values `a` and `b`, all of shape [rows, 4].
 EXPRESSIONS = [
@@ -33,6 +57,10 @@ EXPRESSIONS = [
     "{a}.detach()",
     "{a}.data",
     "{a}.clone()",
+    "{a}.T.contiguous().T",
+    "{a}.sum(0).expand({b}.shape)",
+    "Stop.apply({a})",
+    "Lazy.apply({a}.float(), {b}.float())",
 ]
 # Each changes `a`, which is mostly a fresh value or an alias of one.
 WRITES = [
@@ -43,7 +71,12 @@ WRITES = [
     "{a}.copy_({b} * 1)",
     "{a}.T[2].zero_()",
 ]
-HOOK = "{a}.requires_grad and {a}.register_hook(lambda g: g * 2)"
+# Each is mostly refused.
+RARITIES = [
+    "{a}.requires_grad and {a}.register_hook(lambda g: g * 2)",
+    "{a}.detach_()",
+    "{a} = LazyPair.apply({a})[{index}]",
+]
 MODES = [
     "torch.no_grad()",
     "torch.enable_grad()",
@@ -61,8 +94,8 @@ def draw_source(rng):
             lines.append("    " * depth + f"with {rng.choice(MODES)}:")
             depth += 1
         a, b, kind = rng.choice(names[2:][-3:]), rng.choice(names), rng.random()
-        if kind < 0.02:
-            line = HOOK
+        if kind < 0.04:
+            line = rng.choice(RARITIES)
         elif kind < 0.25:
             line = rng.choice(WRITES)
         else:
@@ -74,16 +107,17 @@ def draw_source(rng):
 
 
 def run(function, inputs, leaves, used, is_autocast):
-    """The results, and the gradients from those in `used`."""
+    """The results, what they are like, and the gradients from those in `used`."""
     with torch.autocast("cpu", torch.bfloat16, enabled=is_autocast, cache_enabled=False):
         results = function(*inputs)
     losses = [(results[at].float() * (at + 1.5)).sin().sum() for at in used]
     losses = [each for each in losses if each.requires_grad]
-    wanted = [each for each in leaves if each.requires_grad]
+    wanted = [each for each in [*leaves, *results] if each.requires_grad]
     gradients = [None] * len(wanted)
     if losses:
         gradients = list(torch.autograd.grad(sum(losses), wanted, allow_unused=True))
-    return [each.detach() for each in results], gradients
+    kinds = [(each.requires_grad, each.is_contiguous()) for each in results]
+    return [each.detach() for each in results], kinds, gradients
 
 
 def compare(seed):
@@ -96,10 +130,10 @@ def compare(seed):
     fused, is_autocast = gradfuse.jit(scope["function"]), rng.random() < 0.25
     # Roundings to bf16 may fall in other places in backward.
     tolerance = 0.1 if is_autocast or "bfloat16" in source else 1e-4
-    used = rng.sample(range(3), rng.randint(1, 3))
+    used, is_strided = rng.sample(range(3), rng.randint(1, 3)), rng.random() < 0.5
     for rows in (3, rng.choice([1, 3, 5])):
         scope["state"]["temperature"], scope["scale"] = rng.uniform(1, 2), rng.choice([2, 3])
-        inputs = leaf(rows, 4), leaf(rows, 4)
+        inputs = leaf(rows, 4), leaf(4, rows).T if is_strided else leaf(rows, 4)
         leaves = [*inputs, scope["weight"], *block.parameters()]
         try:
             expected = run(scope["function"], inputs, leaves, used, is_autocast)

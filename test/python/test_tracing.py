@@ -277,3 +277,8 @@ def test_the_fused_head():
     labels[1, 1] = 50
     with pytest.raises(gradfuse.Error, match=r"'labels'.* found 50"):
         fused(x, weight, bias)
+
+
+def test_with_dynamo_off_a_function_runs_as_it_is():
+    with torch.compiler.set_stance("force_eager"):
+        assert gradfuse.jit(lambda x: x * 2)(torch.ones(1)).item() == 2
