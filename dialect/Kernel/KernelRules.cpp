@@ -91,14 +91,11 @@ static StringRef findBrokenRule(Operation *op) {
   const auto rule = [](bool holds, StringRef text) {
     return holds ? StringRef() : text;
   };
-  // Only gf's own ops and these compute on an index.
-  const bool takesIndex =
-      isKernelLevel(op) || op->getName().getStringRef() == "arith.index_cast";
   for (const Type type : op->getResultTypes())
-    if (!isScalar(type) && !(takesIndex && type.isIndex()))
+    if (!isScalar(type) && !type.isIndex())
       return "scalar results";
   for (const Type type : op->getOperandTypes())
-    if (!isScalar(type) && !takesIndex)
+    if (!isScalar(type) && !type.isIndex() && !isKernelLevel(op))
       return "scalar operands";
   for (Region &region : op->getRegions())
     for (const Value argument : region.getArguments())

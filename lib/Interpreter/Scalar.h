@@ -1,4 +1,9 @@
 // Evaluates straight-line `arith` and `math` ops on scalars.
+//
+// Every back end gives the same meaning to what `arith` leaves undefined. An
+// integer divisor of 0 counts as 1, the least integer over -1 wraps, a shift by
+// the width or more shifts everything out, and a conversion to an integer
+// saturates and takes NaN to 0.
 #pragma once
 
 #include "mlir/IR/Block.h"
@@ -46,23 +51,22 @@ public:
   /// to `other`, which reads their operands and sets their results.
   void run(function_ref<void(Operation *)> other);
 
-  /// Which side each maximum, minimum and absolute value has taken.
+  /// Which side of each kink or step the ops have taken.
   Branches branches;
 
 private:
-  enum class Opcode : uint8_t;
+  struct Rule;
+  /// Computes one result, or with no rule hands a whole op to the caller.
   struct Instruction {
-    Opcode opcode;
     Operation *op;
-    Type resultType;
+    const Rule *rule;
+    Type roundedTo; ///< Null if the result is not rounded.
     unsigned result;
     unsigned operands[3];
   };
 
-  static Opcode decode(Operation *op);
-  Scalar evaluate(const Instruction &instruction) const;
+  static const Rule *findRule(OpResult result);
 
-  bool exact;
   DenseMap<Value, unsigned> slotOf;
   std::vector<Scalar> slots;
   std::vector<Instruction> instructions;

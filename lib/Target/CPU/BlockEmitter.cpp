@@ -92,6 +92,45 @@ void BlockEmitter::emitReport(ReportOp op) {
   });
 }
 
+std::optional<Lanes> BlockEmitter::emitLinear(Operation *op) {
+  if (!isa<arith::IndexCastOp, arith::AddIOp, arith::SubIOp>(op))
+    return std::nullopt;
+  const Type type = op->getResult(0).getType();
+  const Lanes lhs = values.at(op->getOperands().front());
+  const Lanes rhs = values.at(op->getOperands().back());
+  if (lhs.isVector() || rhs.isVector() || type.isInteger(1))
+    return std::nullopt;
+  if (isa<arith::IndexCastOp>(op))
+    return Lanes{ir.CreateSExtOrTrunc(lhs.value, convertType(ir, type)),
+                 lhs.step};
+  // A narrower sum might wrap between two lanes.
+  if (!type.isIndex())
+    return std::nullopt;
+  if (isa<arith::AddIOp>(op))
+    return Lanes{ir.CreateAdd(lhs.value, rhs.value), lhs.step + rhs.step};
+  return Lanes{ir.CreateSub(lhs.value, rhs.value), lhs.step - rhs.step};
+}
+
+void BlockEmitter::emitElementwise(Operation *op) {
+  const bool isUniform = llvm::all_of(op->getOperands(), [&](Value operand) {
+    return values.at(operand).isUniform();
+  });
+  SmallVector<llvm::Value *> operands;
+  for (const Value operand : op->getOperands())
+    operands.push_back(isUniform ? values.at(operand).value
+                                 : toVector(values.at(operand)));
+  bool isCovered = op->getNumResults() != 0;
+  for (const OpResult result : op->getResults()) {
+    llvm::Value *value = emitArithmetic(ir, result, operands);
+    isCovered &= value != nullptr;
+    values[result] = {
+        value ? value
+              : llvm::PoisonValue::get(convertType(ir, result.getType()))};
+  }
+  if (!isCovered && !module.unsupported)
+    module.unsupported = op;
+}
+
 void BlockEmitter::emitOp(Operation *op) {
   const auto define = [&](Lanes lanes) { values[op->getResult(0)] = lanes; };
   TypeSwitch<Operation *>(op)
@@ -104,28 +143,10 @@ void BlockEmitter::emitOp(Operation *op) {
       .Case([&](SymbolOp symbol) {
         define({module.getSize(symbol.getSize().getSize())});
       })
-      .Case([&](arith::IndexCastOp cast) {
-        const Lanes in = values.at(cast.getIn());
-        llvm::Type *type = in.value->getType()->getWithNewType(
-            convertType(ir, cast.getType()));
-        define({ir.CreateSExtOrTrunc(in.value, type), in.step});
-      })
       .Default([&](Operation *) {
-        const bool isUniform =
-            llvm::all_of(op->getOperands(), [&](Value operand) {
-              return values.at(operand).isUniform();
-            });
-        SmallVector<llvm::Value *> operands;
-        for (const Value operand : op->getOperands())
-          operands.push_back(isUniform ? values.at(operand).value
-                                       : toVector(values.at(operand)));
-        if (llvm::Value *result = emitArithmetic(ir, op, operands))
-          return define({result});
-        if (!module.unsupported)
-          module.unsupported = op;
-        for (const Value result : op->getResults())
-          values[result] = {
-              llvm::PoisonValue::get(convertType(ir, result.getType()))};
+        if (const std::optional<Lanes> linear = emitLinear(op))
+          return define(*linear);
+        emitElementwise(op);
       });
 }
 

@@ -51,6 +51,9 @@ private:
   /// A scalar if `lanes` is uniform, and otherwise a vector.
   llvm::Value *materialize(Lanes lanes);
   Lanes emitOffset(AffineExpr expr, ValueRange indices);
+  /// Nothing unless `op` keeps indices a constant step apart.
+  std::optional<Lanes> emitLinear(Operation *op);
+  void emitElementwise(Operation *op);
   void emitReport(ReportOp op);
 
   // In Accesses.cpp.
@@ -65,9 +68,9 @@ private:
   llvm::Value *mask = nullptr;
 };
 
-/// An op of `arith` or `math`, or `gf.round`, on operands that are all scalars
-/// or all vectors. Null if it has no form here.
-llvm::Value *emitArithmetic(IrBuilder &ir, Operation *op,
+/// A result of an op of `arith` or `math`, or of `gf.round`, from operands that
+/// are all scalars or all vectors. Null if the op has no form here.
+llvm::Value *emitArithmetic(IrBuilder &ir, OpResult result,
                             ArrayRef<llvm::Value *> operands);
 llvm::Value *emitFloorDivide(IrBuilder &ir, llvm::Value *lhs, llvm::Value *rhs);
 /// `kLanes` of the elements of `vector`, `step` apart.

@@ -33,8 +33,9 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
           .Case([&](SegmentsOp op) { return emitSegments(op, module); })
           .Case([&](GemmOp op) { return emitGemm(op, module); })
           .Case([&](SortOp op) { return emitSort(op, module); });
-  if (module.unsupported)
-    return module.unsupported->emitOpError("has no CPU form");
+  if (Operation *op = module.unsupported)
+    return op->emitOpError("has no CPU form from (")
+           << op->getOperandTypes() << ") to (" << op->getResultTypes() << ")";
 
   launch.kernel = findOrAddKernel(data, kernel.getTitle(), module.getBitcode());
   launch.threads = 1;

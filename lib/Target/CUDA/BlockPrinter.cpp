@@ -2,124 +2,14 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/Format.h"
 
 namespace mlir::gf {
 
 using llvm::formatv;
 
-StringRef getTypeName(Type type) {
-  if (type.isBF16())
-    return "gf::bf16";
-  if (type.isF16())
-    return "gf::f16";
-  if (type.isF32())
-    return "float";
-  if (type.isIndex())
-    return "auto";
-  if (type.isInteger(1))
-    return "bool";
-  return type.isInteger(32) ? "int" : "long long";
-}
-
 StringRef getStoredTypeName(Value tensor) {
   const Type type = getElementTypeOrSelf(tensor);
   return type.isInteger(1) ? "gf::mask" : getTypeName(type);
-}
-
-static std::string printConstant(TypedAttr constant) {
-  if (auto integer = dyn_cast<IntegerAttr>(constant)) {
-    if (integer.getType().isInteger(1))
-      return integer.getValue().isZero() ? "false" : "true";
-    if (integer.getInt() == std::numeric_limits<int64_t>::min())
-      return "(-9223372036854775807LL - 1)";
-    return formatv(integer.getInt() < 0 ? "({0}{1})" : "{0}{1}",
-                   integer.getInt(),
-                   integer.getType().isInteger(64) ? "LL" : "");
-  }
-  const APFloat value = cast<FloatAttr>(constant).getValue();
-  std::string magnitude = value.isNaN() ? "gf::nan()" : "gf::infinity()";
-  if (value.isFinite()) {
-    // Nine digits bring back every bit of a float.
-    magnitude.clear();
-    llvm::raw_string_ostream(magnitude)
-        << llvm::format("%.9g", std::abs(value.convertToFloat()));
-    magnitude +=
-        magnitude.find_first_of(".e") == std::string::npos ? ".0F" : "F";
-  }
-  return value.isNegative() ? "(-" + magnitude + ")" : magnitude;
-}
-
-/// The C++ for an op, with `{N}` for operand N. Empty if there is none.
-static StringRef getFormat(Operation *op) {
-  if (auto compare = dyn_cast<arith::CmpIOp>(op))
-    return llvm::StringSwitch<StringRef>(stringifyEnum(compare.getPredicate()))
-        .Case("eq", "{0} == {1}")
-        .Case("ne", "{0} != {1}")
-        .Case("slt", "{0} < {1}")
-        .Case("sle", "{0} <= {1}")
-        .Case("sgt", "{0} > {1}")
-        .Case("sge", "{0} >= {1}")
-        .Case("ult", "0ULL + {0} < 0ULL + {1}")
-        .Case("ule", "0ULL + {0} <= 0ULL + {1}")
-        .Case("ugt", "0ULL + {0} > 0ULL + {1}")
-        .Case("uge", "0ULL + {0} >= 0ULL + {1}");
-  if (auto compare = dyn_cast<arith::CmpFOp>(op))
-    return llvm::StringSwitch<StringRef>(stringifyEnum(compare.getPredicate()))
-        .Case("oeq", "{0} == {1}")
-        .Case("une", "{0} != {1}")
-        .Case("olt", "{0} < {1}")
-        .Case("ole", "{0} <= {1}")
-        .Case("ogt", "{0} > {1}")
-        .Case("oge", "{0} >= {1}")
-        .Case("ult", "!({0} >= {1})")
-        .Case("ule", "!({0} > {1})")
-        .Case("ugt", "!({0} <= {1})")
-        .Case("uge", "!({0} < {1})")
-        .Case("one", "{0} < {1} || {0} > {1}")
-        .Case("ueq", "!({0} < {1} || {0} > {1})")
-        .Case("uno", "isnan({0}) || isnan({1})")
-        .Case("ord", "!isnan({0}) && !isnan({1})")
-        .Default("");
-  // C++ leaves a conversion out of range undefined. These saturate.
-  if (isa<arith::FPToSIOp>(op))
-    return op->getResult(0).getType().isInteger(32)
-               ? "isnan({0}) ? 0 : __float2int_rz({0})"
-               : "isnan({0}) ? 0 : __float2ll_rz({0})";
-  return llvm::StringSwitch<StringRef>(op->getName().getStringRef())
-      .Case("arith.addf", "{0} + {1}")
-      .Case("arith.subf", "{0} - {1}")
-      .Case("arith.mulf", "gf::mul({0}, {1})")
-      // Unsigned arithmetic wraps, where signed would be undefined.
-      .Case("arith.addi", "0ULL + {0} + {1}")
-      .Case("arith.subi", "0ULL + {0} - {1}")
-      .Case("arith.muli", "1ULL * {0} * {1}")
-      .Case("arith.divf", "gf::divide({0}, {1})")
-      .Case("arith.divsi", "{0} / {1}")
-      .Case("arith.floordivsi", "gf::floorDivide({0}, {1})")
-      .Case("arith.negf", "-{0}")
-      .Case("arith.maximumf", "gf::maximum({0}, {1})")
-      .Case("arith.minimumf", "gf::minimum({0}, {1})")
-      .Case("arith.maxsi", "max({0}, {1})")
-      .Case("arith.minsi", "min({0}, {1})")
-      .Case("arith.andi", "{0} & {1}")
-      .Case("arith.ori", "{0} | {1}")
-      .Case("arith.xori", "{0} ^ {1}")
-      .Case("arith.select", "{0} ? {1} : {2}")
-      // The declared type converts. Only masks are extended as unsigned.
-      .Cases({"arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp",
-              "arith.uitofp", "arith.index_cast"},
-             "{0}")
-      .Case("math.absf", "fabsf({0})")
-      .Case("math.exp", "expf({0})")
-      .Case("math.log", "logf({0})")
-      .Case("math.log1p", "log1pf({0})")
-      .Case("math.sqrt", "sqrtf({0})")
-      .Case("math.rsqrt", "rsqrtf({0})")
-      .Case("math.tanh", "tanhf({0})")
-      .Case("math.erf", "erff({0})")
-      .Default("");
 }
 
 /// The x of `1 + exp(x)`, or null.
@@ -191,7 +81,8 @@ std::string BlockPrinter::printAddress(Value tensor, AffineExpr offset,
   return getName(tensor) + " + " + printOffset(offset, indices);
 }
 
-std::string BlockPrinter::printExpression(Operation *op) {
+std::string BlockPrinter::printExpression(OpResult result) {
+  Operation *op = result.getOwner();
   if (auto load = dyn_cast<LoadOp>(op)) {
     if (runElements.contains(op))
       return runElements.at(op);
@@ -207,25 +98,24 @@ std::string BlockPrinter::printExpression(Operation *op) {
   if (auto round = dyn_cast<RoundOp>(op))
     return formatv("gf::roundTo<{0}>({1})", getTypeName(round.getPrecision()),
                    getName(round.getValue()));
+
+  const std::optional<std::string> general = printArithmetic(
+      result, llvm::map_to_vector(op->getOperands(),
+                                  [&](Value each) { return getName(each); }));
+  if (!general) {
+    if (!unsupported)
+      unsupported = op;
+    return {};
+  }
   if (isa<arith::DivFOp>(op) && matchPattern(op->getOperand(0), m_OneFloat())) {
     if (const Value exponent = matchOnePlusExp(op->getOperand(1)))
       return "gf::reciprocalOfOnePlusExp(" + getName(exponent) + ")";
     return "gf::reciprocal(" + getName(op->getOperand(1)) + ")";
   }
-
   if (auto power = dyn_cast<math::ExpOp>(op);
       power && power.getFastmath() == arith::FastMathFlags::afn)
     return "gf::fastExp(" + getName(power.getOperand()) + ")";
-
-  StringRef format = getFormat(op);
-  if (format.empty() && !unsupported)
-    unsupported = op;
-  std::string text;
-  for (; format.contains('{'); format = format.split('}').second) {
-    auto [before, after] = format.split('{');
-    text += before.str() + getName(op->getOperand(after.front() - '0'));
-  }
-  return text + format.str();
+  return *general;
 }
 
 void BlockPrinter::printOp(Operation *op) {
@@ -246,10 +136,16 @@ void BlockPrinter::printOp(Operation *op) {
                              store.getIndices()),
                 getName(store.getValue()));
   }
-  const std::string expression = printExpression(op);
-  for (Value result : op->getResults()) {
+  if (op->getNumResults() == 0 && !unsupported)
+    unsupported = op;
+  for (const OpResult result : op->getResults()) {
+    const std::string expression = printExpression(result);
+    // An index that comes from 32 bits keeps them, which saves registers.
+    const bool keepsType =
+        result.getType().isIndex() && isa<IndexOp, arith::IndexCastOp>(op);
     setName(result, makeName("v"));
-    line("const {0} {1} = {2};", getTypeName(result.getType()), getName(result),
+    line("const {0} {1} = {2};",
+         keepsType ? "auto" : getTypeName(result.getType()), getName(result),
          expression);
   }
 }

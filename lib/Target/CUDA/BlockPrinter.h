@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/Target/CUDA/Runs.h"
+#include "lib/Target/CUDA/ScalarOps.h"
 
 #include "mlir/Support/IndentedOstream.h"
 #include "llvm/ADT/SetVector.h"
@@ -8,7 +9,6 @@
 
 namespace mlir::gf {
 
-StringRef getTypeName(Type type);
 /// The C++ type that holds one of `tensor`'s elements in memory.
 StringRef getStoredTypeName(Value tensor);
 
@@ -59,7 +59,7 @@ public:
 
 private:
   std::string printOffset(AffineExpr expr, ValueRange indices) const;
-  std::string printExpression(Operation *op);
+  std::string printExpression(OpResult result);
 
   static constexpr int kAnyLane = -1;
 

@@ -1,8 +1,8 @@
 #include "lib/Target/CUDA/Boxes.h"
 
+#include "lib/Target/CUDA/ScalarOps.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::gf {
 
@@ -21,12 +21,7 @@ int64_t estimateInstructions(GemmOp op) {
   int64_t total = 0;
   for (Operation &step : op.getEpilogue().front().without_terminator())
     if (analysis.varies(&step))
-      total += TypeSwitch<Operation *, int64_t>(&step)
-                   .Case<math::ExpOp, arith::DivFOp, math::SqrtOp>(
-                       [](auto) { return 5; })
-                   .Case<math::LogOp, math::Log1pOp, math::TanhOp, math::ErfOp>(
-                       [](auto) { return 20; })
-                   .Default(int64_t{1});
+      total += countInstructions(&step);
   return total;
 }
 

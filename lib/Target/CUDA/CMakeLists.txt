@@ -17,7 +17,8 @@ if(GRADFUSE_BUILD_COMPILER)
     EmitTemplates.cpp
     Reducers.cpp
     RegisterBody.cpp
-    Runs.cpp)
+    Runs.cpp
+    ScalarOps.cpp)
   add_dependencies(gradfuse_emitter gradfuse_dialect_gen)
   target_link_libraries(gradfuse_emitter PUBLIC gradfuse_codegen)
   gradfuse_use_mlir(gradfuse_emitter)

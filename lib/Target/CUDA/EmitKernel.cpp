@@ -128,8 +128,9 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
       emitStages(kernel.getTemplate(), printer, context);
   if (failed(stages))
     return failure();
-  if (printer.unsupported)
-    return printer.unsupported->emitOpError("has no CUDA form");
+  if (Operation *op = printer.unsupported)
+    return op->emitOpError("has no CUDA form from (")
+           << op->getOperandTypes() << ") to (" << op->getResultTypes() << ")";
 
   for (const SizeAttr size : printer.sizes.getArrayRef())
     fields.push_back(

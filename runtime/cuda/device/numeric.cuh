@@ -3,6 +3,9 @@
 
 namespace gf {
 
+using int64 = long long;
+using uint64 = unsigned long long;
+
 struct bf16 {
   unsigned short bits;
 };
@@ -108,15 +111,83 @@ __device__ inline float minimum(float lhs, float rhs) {
   return result;
 }
 
+template <class To, class From>
+__device__ inline To bitCast(From value) {
+  To result;
+  memcpy(&result, &value, sizeof(To));
+  return result;
+}
+
+// C++ leaves a conversion out of range undefined. These two saturate, and take
+// NaN to 0. A `bool` stands for an integer of one bit.
 template <class T>
-__device__ inline T floorDivide(T lhs, T rhs) {
-  const T quotient = lhs / rhs;
-  return quotient - (quotient * rhs != lhs && (lhs < 0) != (rhs < 0));
+__device__ inline T toSigned(float value) {
+  if constexpr (sizeof(T) == 1)
+    return value <= -1.0F;
+  else if constexpr (sizeof(T) == 4)
+    return isnan(value) ? 0 : __float2int_rz(value);
+  else
+    return isnan(value) ? 0 : __float2ll_rz(value);
+}
+template <class T>
+__device__ inline T toUnsigned(float value) {
+  if constexpr (sizeof(T) == 1)
+    return value >= 1.0F;
+  else if constexpr (sizeof(T) == 4)
+    return isnan(value) ? 0 : __float2uint_rz(value);
+  else
+    return isnan(value) ? 0 : __float2ull_rz(value);
+}
+
+/// `rhs`, or 1 where C++ leaves the division undefined.
+template <class T>
+__device__ inline T safeDivisor(T lhs, T rhs) {
+  constexpr bool kIsSigned = T(-1) < T(1);
+  constexpr T kLeast = T(1) << (8 * sizeof(T) - 1);
+  return rhs == 0 || (kIsSigned && lhs == kLeast && rhs == T(-1)) ? 1 : rhs;
 }
 
 template <class T>
-__device__ inline T floorModulo(T lhs, T rhs) {
-  return lhs - floorDivide(lhs, rhs) * rhs;
+__device__ inline T quotient(T lhs, T rhs) {
+  return lhs / safeDivisor(lhs, rhs);
+}
+template <class T>
+__device__ inline T modulo(T lhs, T rhs) {
+  return lhs % safeDivisor(lhs, rhs);
+}
+template <class T>
+__device__ inline T floorDivide(T lhs, T rhs) {
+  return quotient(lhs, rhs) - (modulo(lhs, rhs) != 0 && (lhs > 0) != (rhs > 0));
+}
+template <class T>
+__device__ inline T ceilDivide(T lhs, T rhs) {
+  return quotient(lhs, rhs) + (modulo(lhs, rhs) != 0 && (lhs > 0) == (rhs > 0));
+}
+
+template <class T>
+__device__ inline T highProduct(T lhs, T rhs) {
+  constexpr bool kIsSigned = T(-1) < T(1);
+  if constexpr (sizeof(T) == 4)
+    return kIsSigned ? __mulhi(lhs, rhs) : __umulhi(lhs, rhs);
+  else
+    return kIsSigned ? __mul64hi(lhs, rhs) : __umul64hi(lhs, rhs);
+}
+
+/// The sign comes from the exponent itself, which a float may not hold exactly.
+template <class T>
+__device__ inline float power(float base, T exponent) {
+  const float magnitude = powf(fabsf(base), static_cast<float>(exponent));
+  return exponent & 1 ? copysignf(magnitude, base) : magnitude;
+}
+template <class T>
+__device__ inline T power(T base, T exponent) {
+  if (exponent < 0)
+    return base != 1 && base != -1 ? 0 : exponent & 1 ? base : 1;
+  uint64 result = 1;
+  for (uint64 square = base; exponent != 0; exponent >>= 1, square *= square)
+    if (exponent & 1)
+      result *= square;
+  return result;
 }
 
 } // namespace gf
