@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 find_path(GRADFUSE_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(GRADFUSE_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 
-file(GLOB device_headers CONFIGURE_DEPENDS cuda/device/*.cuh)
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS cuda/device/*.cuh)
 add_custom_command(OUTPUT EmbeddedHeaders.inc
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/cuda/device
           -DOUTPUT=EmbeddedHeaders.inc

@@ -36,7 +36,7 @@ Launch launchOver(int kernel, const SizeExpr &count,
 
 Kernel loopKernel(const std::string &name, const std::string &parameters,
                   const std::string &body) {
-  return {name, concatText("#include \"status.cuh\"\n"
+  return {name, concatText("#include \"common/status.cuh\"\n"
                            "extern \"C\" __global__ void ",
                            name, "(", parameters,
                            ") {\n  for (long long i = blockIdx.x * 32 + "

@@ -116,7 +116,7 @@ static std::string printKernel(Results results, const Samples &samples) {
   std::string source;
   llvm::raw_string_ostream stream(source);
   gf::BlockPrinter printer(stream);
-  printer.line("#include \"numeric.cuh\"");
+  printer.line("#include \"common/numeric.cuh\"");
   const auto printOne = [&](OpResult result, size_t number) {
     for (const BlockArgument operand :
          result.getOwner()->getBlock()->getArguments()) {

@@ -62,8 +62,8 @@ printSource(const KernelTemplate &kernelTemplate, ArrayRef<Parameter> fields,
   std::string head;
   llvm::raw_string_ostream out(head);
   for (const StringRef header :
-       {StringRef("access.cuh"), StringRef("reducers.cuh"),
-        StringRef("status.cuh"), StringRef(kernelTemplate.header)})
+       {StringRef("common/access.cuh"), StringRef("common/reducers.cuh"),
+        StringRef("common/status.cuh"), StringRef(kernelTemplate.header)})
     out << "#include \"" << header << "\"\n";
   out << "\n" << kernelTemplate.declarations << "\nstruct Body {\n";
   for (const Parameter &field : fields)

@@ -153,7 +153,7 @@ KernelStage emitRows(RowsOp op, BlockPrinter &printer,
   const plan::SizeExpr rows = context.toExpr(op.getCount().getSize());
   return {
       .kernelTemplate = {
-          .header = "rows.cuh",
+          .header = "common/rows.cuh",
           .declarations = printConfig({{"kThreads", kBlockThreads},
                                        {"kTeamThreads", teamThreads},
                                        {"kTeamsPerRow", teamsPerRow}}),
@@ -195,7 +195,7 @@ KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer) {
 
   const int64_t tiles = llvm::divideCeil(columns, columnThreads * lanes);
   return {.kernelTemplate = {
-              .header = "segments.cuh",
+              .header = "common/segments.cuh",
               .declarations = printConfig(
                   {{"kThreads", kBlockThreads},
                    {"kColumns", columns},

@@ -45,7 +45,8 @@ public:
       kernelTemplate.stagedCall = std::exchange(
           kernelTemplate.call, callWith(addBoxedTensors() + ", "));
 
-    kernelTemplate.header = "product_" + loop + ".cuh";
+    kernelTemplate.header =
+        (usesTma() ? "sm90/gemm_" : "sm80/gemm_") + loop + ".cuh";
     kernelTemplate.declarations = inConfigNamespace(structs);
     kernelTemplate.clusterBlocks = tile.paired ? 2 : 1;
     kernelTemplate.blocks =
@@ -162,7 +163,7 @@ private:
     return "&" + name + "Map";
   }
 
-  /// A box is one panel of the tile, as product_operand.cuh lays it out, or
+  /// A box is one panel of the tile, as common/gemm_operand.cuh lays it out, or
   /// half of one if a pair shares it.
   std::string addMap(const std::string &name, const GemmTerm &term,
                      const MatrixOperand &matrix) {

@@ -41,7 +41,7 @@
 //       // If there are `columnValues`: loads their bits, likewise.
 //       void atColumn(int group, int column, unsigned *values) const;
 //       // For two columns, which may lie past the end, with their values in
-//       // `across`. `in` and `out` are the words of product_boxes.cuh. Each
+//       // `across`. `in` and `out` are the words of sm90/gemm_boxes.cuh. Each
 //       // reducer gets two terms.
 //       epilogue(int column, const unsigned (*across)[2],
 //                const float (&acc)[P][2], const Partials &,

@@ -1,4 +1,4 @@
-// Prints the uses of runtime/cuda/device/reducers.cuh.
+// Prints the uses of runtime/cuda/device/common/reducers.cuh.
 #pragma once
 
 #include "lib/Target/CUDA/BlockPrinter.h"

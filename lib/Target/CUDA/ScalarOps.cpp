@@ -58,7 +58,7 @@ struct Form {
 } // namespace
 
 /// The table's key is the op's name, then a comparison's predicate, or `#1` for
-/// a second result. Functions in `gf::` are in numeric.cuh.
+/// a second result. Functions in `gf::` are in common/numeric.cuh.
 static const Form *findForm(OpResult result) {
   // clang-format off
   static const llvm::StringMap<Form> forms = {

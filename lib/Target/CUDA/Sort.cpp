@@ -1,4 +1,4 @@
-// Sizes the two launches of device/sort.cuh.
+// Sizes the two launches of device/common/sort.cuh.
 #include "lib/Target/CUDA/Sort.h"
 
 #include "lib/Target/CUDA/ConfigStruct.h"
@@ -42,7 +42,7 @@ std::vector<SortStage> buildSortStages(const SortProblem &problem) {
       segments * (partition.segmentElements() * 4);
 
   KernelTemplate count{
-      .header = "sort.cuh",
+      .header = "common/sort.cuh",
       .declarations =
           inConfigNamespace(ConfigStruct("Sort")
                                 .integer("kKeys", problem.numKeys)

@@ -1,5 +1,5 @@
-# Writes each .cuh file in FOLDER to OUTPUT, as a C++ `{name, text},` pair.
-file(GLOB names RELATIVE "${FOLDER}" "${FOLDER}/*.cuh")
+# Writes each .cuh file under FOLDER to OUTPUT, as a C++ `{path, text},` pair.
+file(GLOB_RECURSE names RELATIVE "${FOLDER}" "${FOLDER}/*.cuh")
 set(pairs "")
 foreach(name IN LISTS names)
   file(READ "${FOLDER}/${name}" text)

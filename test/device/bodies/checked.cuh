@@ -1,7 +1,7 @@
 // Adds each sum to zeroed memory, marked with its group, so that a run that is
 // missed, repeated or given the wrong group shows.
-#include "access.cuh"
-#include "reducers.cuh"
+#include "common/access.cuh"
+#include "common/reducers.cuh"
 
 struct Body {
   using Config = config::Product;

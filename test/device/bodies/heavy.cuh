@@ -1,8 +1,8 @@
 // The heaviest epilogues of a mixture of experts. With one part: a gated
 // activation's backward, which recomputes the activation and sums along rows.
 // With two: its forward, and a sum of eight gathered rows on top.
-#include "access.cuh"
-#include "reducers.cuh"
+#include "common/access.cuh"
+#include "common/reducers.cuh"
 
 struct Body {
   using Config = config::Product;

@@ -41,7 +41,8 @@ Plan planWithEveryField() {
   return *makePlan(data);
 }
 
-void expectEveryField(const Plan &plan) {
+void expectEveryField(const Plan &plan,
+                      std::string_view header = "common/status.cuh") {
   using Ints = std::vector<int>;
   EXPECT_EQ(plan.name(), "square");
   EXPECT_EQ(plan.target(), "sm_80");
@@ -61,7 +62,7 @@ void expectEveryField(const Plan &plan) {
   EXPECT_EQ(data.checks.at(0), "ids: expected 0 or more");
   EXPECT_EQ(data.innerDims.at(0).factor, 8);
   ASSERT_EQ(data.headers.size(), 1U);
-  EXPECT_EQ(data.headers[0].name, "status.cuh");
+  EXPECT_EQ(data.headers[0].name, header);
   EXPECT_EQ(std::get<Launch>(data.backward.steps.at(0)).feeds, (Ints{5, 6}));
 
   const auto &repeat = std::get<Repeat>(data.forward.steps.at(2));
@@ -93,7 +94,7 @@ TEST(PlanFiles, OfTheFirstFormatStillOpenWhole) {
   const auto frozen =
       Plan::load(GRADFUSE_TEST_DATA "/frozen/0.1/every-field.plan");
   ASSERT_OK(frozen);
-  expectEveryField(*frozen);
+  expectEveryField(*frozen, "status.cuh");
   const PlanData &data = dataOf(*frozen);
   const auto &launch = std::get<Launch>(data.forward.steps.at(0));
   EXPECT_EQ(launch.clusterBlocks, 1);
@@ -104,7 +105,7 @@ TEST(PlanFiles, OfTheFirstFormatStillOpenWhole) {
 TEST(PlanFiles, KeepWhatTheSecondFormatAdded) {
   PlanData data = squarePlan();
   data.target = "sm_90a";
-  data.kernels[1].leanSource = "#include \"ptx.cuh\"";
+  data.kernels[1].leanSource = "#include \"common/ptx.cuh\"";
   firstLaunch(data.forward).clusterBlocks = 4;
   firstLaunch(data.backward).dependent = true;
   const std::string bytes = makePlan(data)->toBytes();
@@ -112,7 +113,8 @@ TEST(PlanFiles, KeepWhatTheSecondFormatAdded) {
 
   PlanData read = dataOf(*Plan::fromBytes(bytes));
   EXPECT_EQ(read.kernels[1].leanSource, data.kernels[1].leanSource);
-  EXPECT_EQ(std::ranges::count(read.headers, "ptx.cuh", &Header::name), 1);
+  EXPECT_EQ(std::ranges::count(read.headers, "common/ptx.cuh", &Header::name),
+            1);
   EXPECT_EQ(firstLaunch(read.forward).clusterBlocks, 4);
   EXPECT_FALSE(firstLaunch(read.forward).dependent);
   EXPECT_TRUE(firstLaunch(read.backward).dependent);

@@ -62,8 +62,9 @@ TEST_F(Jit, InlinesEachHeaderOnce) {
                    "fill(int *out) { *out = kValue; }\n");
   EXPECT_ERROR(inlineIncludes("#include \"c.cuh\"", headers), Internal,
                "c.cuh");
-  EXPECT_NE(inlineIncludes("#include \"status.cuh\"")->find("struct Status"),
-            std::string::npos);
+  EXPECT_NE(
+      inlineIncludes("#include \"common/status.cuh\"")->find("struct Status"),
+      std::string::npos);
 }
 
 TEST_F(Jit, ReadsPtxasFiguresFromTheCacheToo) {

@@ -2,7 +2,7 @@
 // each hold 4 x 4 sums in every 64 x 64 square of the tile.
 #pragma once
 
-#include "product_pipeline.cuh"
+#include "sm80/gemm_pipeline.cuh"
 
 namespace gf {
 

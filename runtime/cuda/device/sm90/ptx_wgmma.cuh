@@ -1,7 +1,7 @@
 // The tensor core instructions of sm_90a.
 #pragma once
 
-#include "numeric.cuh"
+#include "common/numeric.cuh"
 
 namespace gf {
 

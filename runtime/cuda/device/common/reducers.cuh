@@ -3,7 +3,7 @@
 // NVRTC may leave a range's loop rolled, and its values on the stack.
 #pragma once
 
-#include "numeric.cuh"
+#include "common/numeric.cuh"
 
 namespace gf {
 

@@ -10,7 +10,7 @@
 //     order   1 4  0 3 -1    rank     2 0 -1 3 1
 #pragma once
 
-#include "status.cuh"
+#include "common/status.cuh"
 
 namespace gf {
 

@@ -6,8 +6,8 @@
 // other's stages too, so `empty` counts the warps of both.
 #pragma once
 
-#include "product_operand.cuh"
-#include "ptx_hopper.cuh"
+#include "common/gemm_operand.cuh"
+#include "sm90/ptx.cuh"
 
 namespace gf {
 

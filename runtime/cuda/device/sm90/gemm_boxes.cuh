@@ -7,7 +7,7 @@
 // bytes. `Words` has those of all inputs or of all outputs, side by side.
 #pragma once
 
-#include "product_ring.cuh"
+#include "sm90/gemm_ring.cuh"
 
 namespace gf {
 

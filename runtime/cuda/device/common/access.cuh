@@ -1,7 +1,7 @@
 // Loads and stores of generated code. Floats of any width travel as `float`.
 #pragma once
 
-#include "numeric.cuh"
+#include "common/numeric.cuh"
 
 namespace gf {
 

@@ -2,7 +2,7 @@
 // clusters and dependent launch.
 #pragma once
 
-#include "ptx.cuh"
+#include "common/ptx.cuh"
 
 namespace gf {
 

@@ -5,10 +5,10 @@
 // while it computes the next. Inputs land in two more slots, two boxes ahead.
 #pragma once
 
-#include "packed.cuh"
-#include "product_boxes.cuh"
-#include "product_columns.cuh"
-#include "reducers.cuh"
+#include "common/reducers.cuh"
+#include "sm90/gemm_boxes.cuh"
+#include "sm90/gemm_columns.cuh"
+#include "sm90/packed.cuh"
 
 namespace gf {
 

@@ -11,7 +11,7 @@
 //     };
 #pragma once
 
-#include "reducers.cuh"
+#include "common/reducers.cuh"
 
 namespace gf {
 

@@ -8,10 +8,10 @@
 //     consumer 1                 multiply 1  epilogue 1
 #pragma once
 
-#include "product_producer.cuh"
-#include "product_register_epilogue.cuh"
-#include "product_staged_epilogue.cuh"
-#include "ptx_wgmma.cuh"
+#include "sm90/gemm_producer.cuh"
+#include "sm90/gemm_register_epilogue.cuh"
+#include "sm90/gemm_staged_epilogue.cuh"
+#include "sm90/ptx_wgmma.cuh"
 
 namespace gf {
 

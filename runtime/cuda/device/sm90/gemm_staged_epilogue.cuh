@@ -1,9 +1,10 @@
 // The epilogue of sm_90a for a Body whose accesses TMA cannot make. Each warp
-// passes its rows through shared memory to the loop of product_epilogue.cuh.
+// passes its rows through shared memory to the loop of
+// common/gemm_epilogue.cuh.
 #pragma once
 
-#include "product_epilogue.cuh"
-#include "product_ring.cuh"
+#include "common/gemm_epilogue.cuh"
+#include "sm90/gemm_ring.cuh"
 
 namespace gf {
 

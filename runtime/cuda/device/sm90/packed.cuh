@@ -4,7 +4,7 @@
 // would: f32 has more than twice the digits, so rounding twice does no harm.
 #pragma once
 
-#include "numeric.cuh"
+#include "common/numeric.cuh"
 
 namespace gf {
 

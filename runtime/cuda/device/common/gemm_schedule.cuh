@@ -15,8 +15,8 @@
 // lib/Target/CUDA/Gemm.cpp.
 #pragma once
 
-#include "ptx.cuh"
-#include "status.cuh"
+#include "common/ptx.cuh"
+#include "common/status.cuh"
 
 namespace gf {
 

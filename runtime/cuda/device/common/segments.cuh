@@ -16,8 +16,8 @@
 //     };
 #pragma once
 
-#include "reducers.cuh"
-#include "status.cuh"
+#include "common/reducers.cuh"
+#include "common/status.cuh"
 
 namespace gf {
 

@@ -2,7 +2,7 @@
 // Shared memory is addressed by 32-bit numbers throughout.
 #pragma once
 
-#include "numeric.cuh"
+#include "common/numeric.cuh"
 
 namespace gf {
 

@@ -11,7 +11,7 @@
 // which is also how TMA writes a tile and how wgmma reads one.
 #pragma once
 
-#include "product_schedule.cuh"
+#include "common/gemm_schedule.cuh"
 
 namespace gf {
 

@@ -5,8 +5,8 @@
 // which writes those of its sums that lie in the given rows for the epilogue.
 #pragma once
 
-#include "product_epilogue.cuh"
-#include "product_operand.cuh"
+#include "common/gemm_epilogue.cuh"
+#include "common/gemm_operand.cuh"
 
 namespace gf {
 

@@ -4,7 +4,7 @@
 // a lane. Shuffles then take them to the lanes that hold those columns' sums.
 #pragma once
 
-#include "product_schedule.cuh"
+#include "common/gemm_schedule.cuh"
 
 namespace gf {
 

@@ -3,8 +3,8 @@
 // row whatever layout the multiplier left them in.
 #pragma once
 
-#include "product_schedule.cuh"
-#include "reducers.cuh"
+#include "common/gemm_schedule.cuh"
+#include "common/reducers.cuh"
 
 namespace gf {
 

@@ -1,7 +1,7 @@
 // The warps of the sm_90a product that find tiles and fill the ring.
 #pragma once
 
-#include "product_ring.cuh"
+#include "sm90/gemm_ring.cuh"
 
 namespace gf {
 

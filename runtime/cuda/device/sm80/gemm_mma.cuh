@@ -2,7 +2,7 @@
 // that are loaded one step ahead of their use. f32 operands round to tf32.
 #pragma once
 
-#include "product_pipeline.cuh"
+#include "sm80/gemm_pipeline.cuh"
 
 namespace gf {
 
