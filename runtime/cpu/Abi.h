@@ -9,9 +9,10 @@ namespace gradfuse::cpu {
 /// A launch's arguments become an array of these: addresses and integers.
 using Word = int64_t;
 
-/// The first arguments. The skeleton's follow, and then the kernel's own.
+/// The first arguments. The kernel template's follow, and then the kernel's
+/// own.
 enum HeaderWord : uint8_t {
-  kSkeletonWord,
+  kTemplateWord,
   kStatusWord, ///< The address of the call's `runtime::Status`.
   kFirstCheckWord,
   kHeaderWords
@@ -31,8 +32,8 @@ enum class KernelTemplate : uint8_t {
   Sort,
 };
 
-/// A product's sums come in strips of this many columns, which its parts share
-/// equally: side by side, unless they are interleaved.
+/// A GEMM's accumulators come in strips of this many columns, which its parts
+/// share equally: side by side, unless they are interleaved.
 constexpr int64_t kStripColumns = 64;
 
 constexpr int64_t kCacheLineBytes = 64;
@@ -42,8 +43,8 @@ constexpr int64_t kMaxFootprintLines = 128;
 constexpr int32_t kDroppedIndex = -1;
 constexpr int32_t kPoisonedIndex = -2;
 
-/// For `Body::indices`: a sort's keys or a product's offsets, and the gather of
-/// a product's first matrix, which the other matrices' follow.
+/// For `Body::indices`: a sort's keys or a GEMM's offsets, and the gather of
+/// a GEMM's first matrix, which the other matrices' follow.
 constexpr int64_t kMainIndices = 0;
 constexpr int64_t kFirstGather = 1;
 
@@ -55,7 +56,7 @@ struct Body {
                   int64_t end, int32_t *values) = nullptr;
   /// Finishes rows [begin, end) of one strip.
   void (*epilogue)(const Word *arguments, int64_t group, int64_t begin,
-                   int64_t end, int64_t strip, const float *sums) = nullptr;
+                   int64_t end, int64_t strip, const float *acc) = nullptr;
   /// Lists up to `kMaxFootprintLines` addresses, one in each cache line that
   /// `epilogue` will load or store there, and gives their number.
   int64_t (*footprint)(const Word *arguments, int64_t group, int64_t begin,

@@ -44,7 +44,7 @@ public:
     }
     const KernelCall call{bodies[launch.kernel], {words.data(), count}};
     const auto kernelTemplate =
-        static_cast<KernelTemplate>(words[kSkeletonWord]);
+        static_cast<KernelTemplate>(words[kTemplateWord]);
     if (kernelTemplate == KernelTemplate::Gemm)
       return runGemm(call, routines, workers);
     if (kernelTemplate == KernelTemplate::Sort)

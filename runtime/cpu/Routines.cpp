@@ -41,7 +41,7 @@ std::string nameMultiply(int64_t rows, bool takesPairs) {
   return concatText(takesPairs ? "multiply_pairs_" : "multiply_", rows);
 }
 
-/// The sums take three quarters of the registers.
+/// The accumulators take three quarters of the registers.
 int64_t getVectorsInPanel(const Processor &processor) {
   return processor.registers * 3 / 4 / kTileRows;
 }
@@ -237,18 +237,18 @@ Value *Generator::multiplyAdd(Value *left, Value *right, Value *sum,
 
 void Generator::defineMultiply(int64_t rows, bool takesPairs) {
   const Values given = define(nameMultiply(rows, takesPairs), "ppipipi");
-  Value *a = given[0], *depth = given[2], *lines = given[5], *pace = given[6];
+  Value *a = given[0], *words = given[2], *lines = given[5], *pace = given[6];
   const int64_t panelColumns = vectors * lanes;
-  Values sums;
+  Values acc;
   for (int64_t i = 0; i < rows * vectors; ++i)
-    sums.push_back(createLocal(ir, floats));
+    acc.push_back(createLocal(ir, floats));
   Value *progress = createLocal(ir, ir.getInt64Ty());
   ir.CreateStore(number(0), progress);
   Value *stride = ir.CreateUDiv(pace, number(kStripColumns / panelColumns));
 
   emitLoop(
       ir, number(0), number(kStripColumns), panelColumns, [&](Value *column) {
-        Value *b = at(given[1], column, number(kDepth), number(0));
+        Value *b = at(given[1], column, number(kRunWords), number(0));
         const auto step = [&](Value *k, int64_t ahead) {
           Value *rowOfB = at(at(b, k, number(panelColumns), number(0)),
                              ahead * panelColumns);
@@ -262,7 +262,7 @@ void Generator::defineMultiply(int64_t rows, bool takesPairs) {
                 ir.CreateLoad(ir.getFloatTy(),
                               at(columnOfA, row * kPackedRowStride + ahead)));
             for (const int64_t vector : llvm::seq(vectors)) {
-              Value *sum = sums[row * vectors + vector];
+              Value *sum = acc[row * vectors + vector];
               ir.CreateStore(multiplyAdd(left, right[vector],
                                          ir.CreateLoad(floats, sum),
                                          takesPairs),
@@ -270,9 +270,9 @@ void Generator::defineMultiply(int64_t rows, bool takesPairs) {
             }
           }
         };
-        for (Value *sum : sums)
+        for (Value *sum : acc)
           ir.CreateStore(llvm::Constant::getNullValue(floats), sum);
-        Value *whole = ir.CreateAnd(depth, -kStepsPerFetch);
+        Value *whole = ir.CreateAnd(words, -kStepsPerFetch);
         emitLoop(ir, number(0), whole, kStepsPerFetch, [&](Value *k) {
           Value *done = ir.CreateLoad(ir.getInt64Ty(), progress);
           prefetch(loadPointer(lines, ir.CreateLShr(done, kPaceBits)));
@@ -280,23 +280,23 @@ void Generator::defineMultiply(int64_t rows, bool takesPairs) {
           for (const int64_t ahead : llvm::seq(kStepsPerFetch))
             step(k, ahead);
         });
-        emitLoop(ir, whole, depth, 1, [&](Value *k) { step(k, 0); });
+        emitLoop(ir, whole, words, 1, [&](Value *k) { step(k, 0); });
 
-        const auto forSums =
+        const auto forAccumulators =
             [&](llvm::function_ref<void(Value *, Value *)> body) {
               Value *first = ir.CreateGEP(ir.getFloatTy(), given[3], column);
               for (const int64_t i : llvm::seq(rows * vectors))
-                body(sums[i], at(first, i / vectors * kStripColumns +
-                                            i % vectors * lanes));
+                body(acc[i], at(first, i / vectors * kStripColumns +
+                                           i % vectors * lanes));
             };
         emitIf(ir, ir.CreateIsNotNull(given[4]), [&] {
-          forSums([&](Value *sum, Value *kept) {
+          forAccumulators([&](Value *sum, Value *kept) {
             ir.CreateStore(ir.CreateFAdd(ir.CreateLoad(floats, sum),
                                          ir.CreateLoad(floats, kept)),
                            sum);
           });
         });
-        forSums([&](Value *sum, Value *kept) {
+        forAccumulators([&](Value *sum, Value *kept) {
           ir.CreateStore(ir.CreateLoad(floats, sum), kept);
         });
       });

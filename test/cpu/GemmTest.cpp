@@ -1,4 +1,4 @@
-// Products of small whole numbers, which every type holds exactly.
+// GEMMs of small whole numbers, which every type holds exactly.
 #include "test/cpu/OnCpu.h"
 #include "tools/cli/Reference.h"
 
@@ -31,7 +31,7 @@ struct Case {
   int64_t k, n;
 };
 
-/// A grouped product and its two gradients, which between them read each
+/// A grouped GEMM and its two gradients, which between them read each
 /// operand both along K and across it.
 void expectExact(const Device &device, DType type, const Case &sizes) {
   const auto groups = std::ssize(sizes.rows);

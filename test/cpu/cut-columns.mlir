@@ -26,7 +26,7 @@ func.func private @layer(%x: !x, %scores: !scores, %up: !up, %down: !down, %bias
   return %out, %y : !x, !x
 }
 
-// Each slice of the product is summed before the next is made.
+// Each slice of the GEMM is summed before the next is made.
 // CHECK:      gf.product {{.*}} n = 320
 // CHECK:      gf.kernel "rows_
 // CHECK:      gf.product {{.*}} n = 281
@@ -38,7 +38,7 @@ func.func @combine(%x: !x {gf.grad}, %scores: !scores {gf.grad}, %up: !up {gf.gr
   return %out : !x
 }
 
-// Slices would save nothing where the product is a result too.
+// Slices would save nothing where the GEMM is a result too.
 // WHOLE: gf.product {{.*}} n = 601
 func.func @shared(%x: !x {gf.grad}, %scores: !scores, %up: !up, %down: !down, %bias: !bias) -> (!x, !x) {
   %out, %y = call @layer(%x, %scores, %up, %down, %bias) : (!x, !scores, !up, !down, !bias) -> (!x, !x)

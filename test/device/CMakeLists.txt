@@ -7,7 +7,7 @@ gradfuse_add_gtest(gradfuse_device_tests
   SortTest.cpp
   TileChoiceTest.cpp)
 target_link_libraries(gradfuse_device_tests PRIVATE gradfuse_cuda_templates gradfuse_sim)
-# It computes the products that the kernels are compared with.
+# It computes the GEMMs that the kernels are compared with.
 set_source_files_properties(GemmCase.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(gradfuse_device_tests PRIVATE

@@ -1,4 +1,4 @@
-// What ptxas and the simulator say of a real layer's products, under the
+// What ptxas and the simulator say of a real layer's GEMMs, under the
 // heaviest epilogues.
 #include "runtime/cuda/jit/Jit.h"
 #include "test/device/Disassemble.h"

@@ -86,7 +86,7 @@ public:
       problem.registerBody = describeRegisterBody(sumsView);
     const auto kernelTemplate =
         buildGemmTemplate(problem, tile.name, tile.target);
-    ASSERT_TRUE(kernelTemplate) << "the tile refused the product";
+    ASSERT_TRUE(kernelTemplate) << "the tile refused the GEMM";
     ASSERT_EQ(!kernelTemplate->stagedCall.empty(), test.inRegisters)
         << kernelTemplate->note;
     const int64_t columns = chooseTile(problem, {.target = tile.target,

@@ -1,5 +1,5 @@
-// Checks one product against a plain loop. Operands are small integers, so
-// every sum is exact, and whatever the product must ignore holds NaN.
+// Checks one GEMM against a plain loop. Operands are small integers, so
+// every sum is exact, and whatever the GEMM must ignore holds NaN.
 #pragma once
 
 #include "lib/Target/CUDA/Gemm.h"

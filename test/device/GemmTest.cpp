@@ -1,4 +1,4 @@
-// Every tile, on every form of product. Compiling takes most of the time, so a
+// Every tile, on every form of GEMM. Compiling takes most of the time, so a
 // case mixes several features, and runs again with other run-time values.
 #include "test/device/GemmCase.h"
 
@@ -24,7 +24,7 @@ protected:
     };
     if (GetParam().isOnlyForPlainGemms() &&
         (test.parts > 1 || std::ranges::any_of(test.terms, gathers)))
-      GTEST_SKIP() << "the tile has no registers for such a product";
+      GTEST_SKIP() << "the tile has no registers for such a GEMM";
     checkGemm(GetParam(), test);
     test.inRegisters = GetParam().usesTma() && test.n % 4 == 0;
     if (test.inRegisters)
@@ -128,7 +128,7 @@ TEST_P(Gemm, RaggedKWithGatheredB) {
 
 TEST_P(Gemm, MisalignedRows) {
   if (GetParam().usesTma())
-    GTEST_SKIP() << "such a product falls back to another tile";
+    GTEST_SKIP() << "such a GEMM falls back to another tile";
   check({.type = DType::BF16,
          .ragged = Ragged::M,
          .offsets = {0, 5, 18},
@@ -153,7 +153,7 @@ TEST(GemmShapes, RaggedKAlongRows) {
                                      .terms = {{48, kAlongK, kAlongK}}});
 }
 
-TEST(GemmShapes, SeveralBandsOfTiles) {
+TEST(GemmShapes, SeveralRasterGroups) {
   checkGemm({"mma_64x64", "sm_80"},
             {.m = 64 * 18 + 1, .n = 72, .terms = {{8, kAlongK, kAlongK}}});
 }

@@ -1,5 +1,5 @@
-// Runs a skeleton around a hand-written Body, through the runtime and on the
-// simulator.
+// Runs a kernel template around a hand-written Body, through the runtime and on
+// the simulator.
 #pragma once
 
 #include "gradfuse/Device.h"

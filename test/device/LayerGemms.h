@@ -1,4 +1,4 @@
-// The products of a mixture-of-experts layer, for bodies/heavy.cuh.
+// The GEMMs of a mixture-of-experts layer, for bodies/heavy.cuh.
 #pragma once
 
 #include "lib/Target/CUDA/Gemm.h"

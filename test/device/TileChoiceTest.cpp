@@ -61,7 +61,7 @@ std::string hopperTile(const GemmProblem &problem) {
   return chooseTile(problem, {.target = "sm_90a"}).name;
 }
 
-TEST(TileChoice, ConsumersTakeTurnsOnAHeavyEpilogueOrAShortKAndShareALongK) {
+TEST(TileChoice, PingPongForAHeavyEpilogueOrAShortKAndCooperativeForALongK) {
   EXPECT_EQ(hopperTile(Layer().activationGradient()), "wgmma_128x128_pair");
   EXPECT_EQ(hopperTile(Layer{.hidden = 1536, .inner = 256}.down()),
             "wgmma_128x192_pair");

@@ -23,9 +23,9 @@ import heap
 import peers
 import torch
 from runner import Runner, RunnerError
-from workloads import ROOT, CrossEntropy, Head, Linear, Moe, Product, SwiGlu, Workload, compile_plan
+from workloads import ROOT, CrossEntropy, Gemm, Head, Linear, Moe, SwiGlu, Workload, compile_plan
 
-CEILING = Product("forward", 1, 2048, 2048, 2048)
+CEILING = Gemm("forward", 1, 2048, 2048, 2048)
 CEILINGS = {"ceiling": "the ceiling", "oneDNN": "oneDNN's"}
 OURS, UNFUSED, ONE_THREAD, MORE_TOKENS = "gradfuse", "no-fuse", "one-thread", "10x-tokens"
 OPTIONAL = ("grouped_mm", "loop", "eager", "compiled", UNFUSED, ONE_THREAD, MORE_TOKENS)
@@ -115,8 +115,8 @@ class Contest:
             peer.run()
         self.add(name, peer.run, workload.flops(), peer.memory())
 
-    def add_ceiling(self, name: str, product: Callable[[], float]) -> None:
-        self.timers[name] = lambda: min(product(), product())
+    def add_ceiling(self, name: str, gemm: Callable[[], float]) -> None:
+        self.timers[name] = lambda: min(gemm(), gemm())
         self.figures[name] = Figures(CEILING.flops, 0, 0)
 
     def take_turns(self) -> None:
@@ -149,10 +149,10 @@ def run_row(name: str, options: argparse.Namespace) -> dict[str, Figures]:
         rivals = {rival: peer for rival, peer in rivals.items() if rival not in options.skip}
         for rival, peer in rivals.items():
             contest.add_peer(rival, workload, peer)
-        contest.add_ceiling("ceiling", peers.library_product(CEILING, "f32", "cpu"))
+        contest.add_ceiling("ceiling", peers.library_gemm(CEILING, "f32", "cpu"))
         # MKL, PyTorch's usual BLAS, is far from the peak on AMD's processors.
         if torch.backends.mkldnn.is_available():
-            contest.add_ceiling("oneDNN", peers.onednn_product(CEILING))
+            contest.add_ceiling("oneDNN", peers.onednn_gemm(CEILING))
         contest.take_turns()
 
         print(heading)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from runner import Runner
 from torch import Tensor
-from workloads import CrossEntropy, Head, Labels, Linear, Moe, Product, SwiGlu, Workload
+from workloads import CrossEntropy, Gemm, Head, Labels, Linear, Moe, SwiGlu, Workload
 
 Tensors = dict[str, Tensor]
 Layer = Callable[..., Tensor]
@@ -66,13 +66,13 @@ def moe_grouped(
     down: Tensor,
     *,
     chosen: int,
-    product: Layer = grouped_mm,
+    gemm: Layer = grouped_mm,
 ) -> Tensor:
     slots, gates, ends = route(x, router, chosen)
     tokens = slots // chosen
     # The gates scale the narrow side, so that the wide one is not saved.
-    hidden = swiglu(product(x.index_select(0, tokens), gate_up, ends)) * gates
-    rows = product(hidden, down, ends)
+    hidden = swiglu(gemm(x.index_select(0, tokens), gate_up, ends)) * gates
+    rows = gemm(hidden, down, ends)
     return torch.zeros_like(x).index_add_(0, tokens, rows)
 
 
@@ -223,8 +223,8 @@ def make_peers(workload: Workload, inputs: Tensors) -> dict[str, Peer]:
         return {"eager": Peer(layer, inputs), "compiled": Peer(compile_(layer), inputs)}
 
     # torch.compile takes grouped_mm in bf16 alone; otherwise it compiles what lies around it.
-    product = grouped_mm if workload.type == "bf16" else torch.compiler.disable(grouped_mm)
-    compiled = partial(compile_(moe_grouped), chosen=workload.chosen, product=product)
+    gemm = grouped_mm if workload.type == "bf16" else torch.compiler.disable(grouped_mm)
+    compiled = partial(compile_(moe_grouped), chosen=workload.chosen, gemm=gemm)
     return {
         "grouped_mm": Peer(partial(moe_grouped, chosen=workload.chosen), inputs),
         "loop": Peer(partial(moe_loop, chosen=workload.chosen), inputs, ("gate_up", "down")),
@@ -249,29 +249,29 @@ def worst_error(runner: Runner, workload: Workload, expected: Tensors) -> float:
     return float(torch.stack(errors).max())
 
 
-def library_calls(products: list[Product], type_: str, device: str) -> list[Callable[[], Tensor]]:
-    """A call of PyTorch's BLAS, which on a GPU is cuBLAS, for each product, on random operands."""
+def library_calls(gemms: list[Gemm], type_: str, device: str) -> list[Callable[[], Tensor]]:
+    """A call of PyTorch's BLAS, which on a GPU is cuBLAS, for each GEMM, on random operands."""
 
     @cache
     def matrix(use: str, *shape: int) -> Tensor:
         return torch.randn(shape, dtype=TYPES[type_], device=device).squeeze(0)
 
-    def call(product: Product) -> Callable[[], Tensor]:
-        _, batch, m, n, k, transpose_a, transpose_b = product
+    def call(gemm: Gemm) -> Callable[[], Tensor]:
+        _, batch, m, n, k, transpose_a, transpose_b = gemm
         a = matrix("a", batch, k, m).mT if transpose_a else matrix("a", batch, m, k)
         b = matrix("b", batch, n, k).mT if transpose_b else matrix("b", batch, k, n)
         return partial(torch.matmul, a, b, out=matrix("out", batch, m, n))
 
-    return [call(product) for product in products]
+    return [call(gemm) for gemm in gemms]
 
 
-def library_product(product: Product, type_: str, device: str) -> Callable[[], float]:
+def library_gemm(gemm: Gemm, type_: str, device: str) -> Callable[[], float]:
     """Times one such call."""
-    (call,) = library_calls([product], type_, device)
+    (call,) = library_calls([gemm], type_, device)
     return partial(milliseconds, call, on_gpu=device != "cpu")
 
 
-def onednn_product(product: Product) -> Callable[[], float]:
+def onednn_gemm(gemm: Gemm) -> Callable[[], float]:
     """The same for oneDNN in f32, on operands that are in its own layout already."""
-    a, b = (torch.randn(rows, product.k).to_mkldnn() for rows in (product.m, product.n))
+    a, b = (torch.randn(rows, gemm.k).to_mkldnn() for rows in (gemm.m, gemm.n))
     return partial(milliseconds, partial(F.linear, a, b), on_gpu=False)

@@ -1,4 +1,4 @@
-"""What the benchmarks run, at any size: each program, its inputs and its products."""
+"""What the benchmarks run, at any size: each program, its inputs and its GEMMs."""
 
 import math
 import re
@@ -23,8 +23,8 @@ class Labels(NamedTuple):
     classes: int
 
 
-class Product(NamedTuple):
-    """`batch` products of [m, k] by [k, n], with each operand as it lies in memory."""
+class Gemm(NamedTuple):
+    """`batch` GEMMs of [m, k] by [k, n], with each operand as it lies in memory."""
 
     phase: str
     batch: int
@@ -39,12 +39,12 @@ class Product(NamedTuple):
         return 2 * self.batch * self.m * self.n * self.k
 
 
-def linear_products(batch: int, rows: int, inputs: int, outputs: int) -> list[Product]:
+def linear_gemms(batch: int, rows: int, inputs: int, outputs: int) -> list[Gemm]:
     """y = x wᵀ, and the gradients of x and of w."""
     return [
-        Product("forward", batch, rows, outputs, inputs, transpose_b=True),
-        Product("backward", batch, rows, inputs, outputs),
-        Product("backward", batch, outputs, inputs, rows, transpose_a=True),
+        Gemm("forward", batch, rows, outputs, inputs, transpose_b=True),
+        Gemm("backward", batch, rows, inputs, outputs),
+        Gemm("backward", batch, outputs, inputs, rows, transpose_a=True),
     ]
 
 
@@ -61,12 +61,12 @@ class Workload(ABC):
     @abstractmethod
     def inputs(self) -> dict[str, Normal | Labels]: ...
 
-    def products(self) -> list[Product]:
-        """The products that a step cannot do without. Rates count these alone."""
+    def gemms(self) -> list[Gemm]:
+        """The GEMMs that a step cannot do without. Rates count these alone."""
         return []
 
     def flops(self, part: str = "step") -> int:
-        return sum(each.flops for each in self.products() if part in ("step", each.phase))
+        return sum(each.flops for each in self.gemms() if part in ("step", each.phase))
 
     def output_bytes(self) -> int:
         """Each float input has a gradient of its size, and each cotangent a result."""
@@ -114,11 +114,11 @@ class Moe(Workload):
             "grad.out": Normal((self.tokens, self.width)),
         }
 
-    def products(self) -> list[Product]:
+    def gemms(self) -> list[Gemm]:
         rows = self.tokens * self.chosen // self.experts
         return [
-            *linear_products(self.experts, rows, self.width, 2 * self.hidden),
-            *linear_products(self.experts, rows, self.hidden, self.width),
+            *linear_gemms(self.experts, rows, self.width, 2 * self.hidden),
+            *linear_gemms(self.experts, rows, self.hidden, self.width),
         ]
 
 
@@ -148,8 +148,8 @@ func.func @head(%x: !x {{gf.grad}}, %head: !head {{gf.grad}}, %labels: tensor<?x
             "labels": Labels(self.tokens, self.classes),
         }
 
-    def products(self) -> list[Product]:
-        return linear_products(1, self.tokens, self.width, self.classes)
+    def gemms(self) -> list[Gemm]:
+        return linear_gemms(1, self.tokens, self.width, self.classes)
 
 
 @dataclass(frozen=True)
@@ -172,8 +172,8 @@ func.func @linear(%x: !x {{gf.grad}}, %weight: !w {{gf.grad}}) -> (!x {{gf.name 
             "grad.out": Normal((self.tokens, self.width)),
         }
 
-    def products(self) -> list[Product]:
-        return linear_products(1, self.tokens, self.width, self.width)
+    def gemms(self) -> list[Gemm]:
+        return linear_gemms(1, self.tokens, self.width, self.width)
 
 
 @dataclass(frozen=True)

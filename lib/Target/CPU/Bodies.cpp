@@ -1,4 +1,4 @@
-// The generated halves of the skeletons that lib/cpu/skeletons runs.
+// The generated halves of the kernel templates that runtime/cpu/templates runs.
 #include "lib/Target/CPU/Reductions.h"
 #include "lib/Target/CPU/Templates.h"
 
@@ -32,12 +32,14 @@ static void defineIndices(KernelModule &module, ArrayRef<Region *> regions) {
   });
 }
 
-/// Each part's sums for the columns that start `first` into a row of a strip.
-static SmallVector<Lanes> loadSums(GemmOp op, IrBuilder &ir, llvm::Value *row,
-                                   llvm::Value *first) {
+/// Each part's accumulators for the columns that start `first` into a row of a
+/// strip.
+static SmallVector<Lanes> loadAccumulators(GemmOp op, IrBuilder &ir,
+                                           llvm::Value *row,
+                                           llvm::Value *first) {
   const auto parts = static_cast<int64_t>(op.getParts());
   const int64_t step = op.getInterleaved() ? parts : 1;
-  SmallVector<Lanes> sums;
+  SmallVector<Lanes> acc;
   for (const int64_t part : llvm::seq(parts)) {
     llvm::Value *place =
         op.getInterleaved()
@@ -47,9 +49,9 @@ static SmallVector<Lanes> loadSums(GemmOp op, IrBuilder &ir, llvm::Value *row,
     llvm::Value *run = ir.CreateAlignedLoad(
         llvm::FixedVectorType::get(ir.getFloatTy(), kLanes * step),
         ir.CreateGEP(ir.getFloatTy(), row, place), llvm::Align(sizeof(float)));
-    sums.push_back({takeEvery(ir, run, step, op.getInterleaved() ? part : 0)});
+    acc.push_back({takeEvery(ir, run, step, op.getInterleaved() ? part : 0)});
   }
-  return sums;
+  return acc;
 }
 
 /// The body of `epilogue`, or of `footprint` if the emitter lists one.
@@ -58,7 +60,7 @@ static void emitEpilogue(GemmOp op, KernelModule &module, BlockEmitter &emitter,
   IrBuilder &ir = module.ir;
   llvm::Value *group = parameters[0], *begin = parameters[1];
   llvm::Value *strip = parameters[3];
-  llvm::Value *sums = emitter.footprint ? nullptr : parameters[4];
+  llvm::Value *acc = emitter.footprint ? nullptr : parameters[4];
   const Size columns{static_cast<int64_t>(op.getN())};
   llvm::Value *width = ir.getInt64(op.getTileColumns());
   llvm::Value *first = ir.CreateMul(strip, width);
@@ -72,12 +74,12 @@ static void emitEpilogue(GemmOp op, KernelModule &module, BlockEmitter &emitter,
   cpu::emitLoop(ir, begin, parameters[2], 1, [&](llvm::Value *row) {
     const auto getArguments = [&](Lanes column) {
       SmallVector<Lanes> arguments{Lanes{group}, Lanes{row}, column};
-      if (sums) {
+      if (acc) {
         llvm::Value *own = ir.CreateGEP(
-            llvm::ArrayType::get(ir.getFloatTy(), cpu::kStripColumns), sums,
+            llvm::ArrayType::get(ir.getFloatTy(), cpu::kStripColumns), acc,
             ir.CreateSub(row, begin));
         arguments.append(
-            loadSums(op, ir, own, ir.CreateSub(column.value, first)));
+            loadAccumulators(op, ir, own, ir.CreateSub(column.value, first)));
       } else {
         arguments.append(op.getParts(),
                          {llvm::ConstantFP::get(ir.getFloatTy(), 0)});
@@ -99,10 +101,10 @@ static void emitEpilogue(GemmOp op, KernelModule &module, BlockEmitter &emitter,
       arguments.append(largest);
       const SmallVector<Lanes> terms =
           emitter.emitBlock(op.getEpilogue().front(), arguments);
-      if (sums)
+      if (acc)
         reductions.add(emitter, terms);
     });
-    if (!sums || op.getFinish().empty())
+    if (!acc || op.getFinish().empty())
       return;
     SmallVector<Lanes> arguments{Lanes{row}, Lanes{strip}};
     arguments.append(reductions.getTotalsOfAllLanes());

@@ -21,11 +21,10 @@ static int findOrAddKernel(plan::PlanData &data, StringRef title,
 FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
                                                 const KernelContext &context,
                                                 plan::PlanData &data) {
-  if (auto product = dyn_cast<GemmOp>(kernel.getTemplate());
-      product &&
-      product.getTileColumns() * product.getParts() != cpu::kStripColumns)
-    return product.emitError() << "tile '" << product.getTile()
-                               << "' cannot run this product on cpu";
+  if (auto gemm = dyn_cast<GemmOp>(kernel.getTemplate());
+      gemm && gemm.getTileColumns() * gemm.getParts() != cpu::kStripColumns)
+    return gemm.emitError()
+           << "tile '" << gemm.getTile() << "' cannot run this GEMM on cpu";
   KernelModule module(kernel, context);
   plan::Launch launch =
       TypeSwitch<Operation *, plan::Launch>(kernel.getTemplate())

@@ -20,7 +20,7 @@ KernelModule::KernelModule(KernelOp kernel, const KernelContext &context)
 
 void KernelModule::setTemplate(cpu::KernelTemplate kernelTemplate,
                                ArrayRef<plan::Argument> words) {
-  arguments[cpu::kSkeletonWord] =
+  arguments[cpu::kTemplateWord] =
       plan::SizeExpr(static_cast<int64_t>(kernelTemplate));
   llvm::append_range(arguments, words);
 }

@@ -1,4 +1,4 @@
-// The skeletons that are generated whole: rows and segments.
+// The kernel templates that are generated whole: rows and segments.
 #include "lib/Target/CPU/Reductions.h"
 #include "lib/Target/CPU/Templates.h"
 #include "passes/Support/OpClasses.h"

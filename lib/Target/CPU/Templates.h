@@ -1,5 +1,6 @@
-// Each of these defines its skeleton's functions of `cpu::Body`, and gives the
-// launch's blocks, its scratch and what it costs beside the scalar ops.
+// Each of these defines its kernel template's functions of `cpu::Body`, and
+// gives the launch's blocks, its scratch and what it costs beside the scalar
+// ops.
 #pragma once
 
 #include "lib/Target/CPU/KernelModule.h"

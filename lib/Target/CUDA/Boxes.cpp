@@ -61,7 +61,7 @@ private:
     BoxedTensor tensor;
   };
 
-  /// Nothing unless `run` is a matrix of floats, at the product's own position.
+  /// Nothing unless `run` is a matrix of floats, at the GEMM's own position.
   std::optional<BoxedTensor> describe(const Run &run) const {
     const Type element = getElementTypeOrSelf(run.tensor);
     if (run.guard || !isa<FloatType>(element) ||

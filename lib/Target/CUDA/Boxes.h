@@ -8,14 +8,14 @@
 
 namespace mlir::gf {
 
-/// The runs of a product's `epilogue` or `maximum`.
+/// The runs of a GEMM's `epilogue` or `maximum`.
 RunAnalysis analyseEpilogue(GemmOp op, Region &region);
 
 /// About how many instructions the epilogue takes for each column.
 int64_t estimateInstructions(GemmOp op);
 
-/// How a product's epilogue would run on sums in registers, with TMA moving
-/// its tiles in boxes.
+/// How a GEMM's epilogue would run on accumulators in registers, with TMA
+/// moving its tiles in boxes.
 struct Boxes {
   /// Where a load or a store is among the words of its thread's two columns.
   struct Place {

@@ -1,4 +1,4 @@
-// The methods of a product's `Body`, as lib/Target/CUDA/Gemm.h describes them.
+// The methods of a GEMM's `Body`, as lib/Target/CUDA/Gemm.h describes them.
 #include "lib/Target/CUDA/EmitKernel.h"
 #include "lib/Target/CUDA/Reducers.h"
 #include "lib/Target/CUDA/RegisterBody.h"
@@ -85,7 +85,7 @@ static void printPrefetch(Block &epilogue, const RunAnalysis &analysis,
       });
 }
 
-/// Prints `region` as a method for a run of `lanes` staged sums.
+/// Prints `region` as a method for a run of `lanes` staged accumulators.
 static void printStagedMethod(GemmOp op, Region &region, StringRef name,
                               StringRef lastParameter, int64_t lanes,
                               ArrayRef<std::string> reducers,
@@ -146,17 +146,20 @@ FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
   const bool hasWideRuns = problem.lanes > kLeanLanes;
   if (lean && hasWideRuns)
     problem.lanes = kLeanLanes;
-  Boxes boxes = findBoxes(op, context);
-  if (!context.mechanisms.tmaStore)
+  Boxes boxes;
+  if (!context.mechanisms.tmaStore) {
     boxes.whyNone = "--without rules out TMA stores";
-  if (boxes.whyNone.empty())
-    problem.registerBody = boxes.body;
+  } else if (cuda::takesRegisterBody(op.getTile(), context.target)) {
+    boxes = findBoxes(op, context);
+    if (boxes.whyNone.empty())
+      problem.registerBody = boxes.body;
+  }
 
   std::optional<cuda::GemmTemplate> kernelTemplate = buildGemmTemplate(
       problem, op.getTile(), context.target, context.mechanisms);
   if (!kernelTemplate)
     return op.emitError() << "tile '" << op.getTile()
-                          << "' cannot run this product on " << context.target;
+                          << "' cannot run this GEMM on " << context.target;
   const bool inRegisters = !kernelTemplate->stagedCall.empty() && !lean;
   if (lean && !kernelTemplate->stagedCall.empty())
     kernelTemplate->call = kernelTemplate->stagedCall;

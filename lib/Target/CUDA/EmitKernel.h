@@ -10,14 +10,14 @@ namespace mlir::gf {
 struct KernelStage {
   std::string suffix; ///< For the kernel's name.
   gradfuse::cuda::KernelTemplate kernelTemplate;
-  /// What the skeleton moves and computes itself, beside the `Body`.
+  /// What the kernel template moves and computes itself, beside the `Body`.
   plan::LaunchInfo cost;
   bool runsBody = true;
   /// It might spill, and has a lean form that takes fewer registers.
   bool hasLeanForm = false;
 };
 
-// Each prints the methods of its skeleton's `Body`.
+// Each prints the methods of its kernel template's `Body`.
 KernelStage emitRows(RowsOp op, BlockPrinter &printer,
                      const KernelContext &context);
 KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer);

@@ -1,4 +1,4 @@
-// Prints the constants, parameters and call of a product's kernel.
+// Prints the constants, parameters and call of a GEMM's kernel.
 #include "lib/Target/CUDA/Gemm.h"
 
 #include "lib/Target/CUDA/ConfigStruct.h"
@@ -12,9 +12,9 @@ namespace {
 
 using plan::SizeExpr;
 
-/// With about as many tiles in flight as multiprocessors, bands of this many
-/// rows or columns keep those of A and of B that they need about even.
-constexpr int kBandLength = 2048;
+/// With about as many tiles in flight as multiprocessors, raster groups of this
+/// many rows or columns keep those of A and of B that they need about even.
+constexpr int kRasterGroupLength = 2048;
 constexpr int kPanelBytes = 128;
 constexpr int kWarpRows = 16;
 
@@ -31,16 +31,16 @@ public:
                                                           : "mma";
     if (usesTma() && problem.registerBody)
       chooseStaging();
-    structs = productConfig();
+    structs = gemmConfig();
     std::string arguments = addSize("rows", problem.m);
     for (size_t index = 0; index < problem.terms.size(); ++index)
       arguments += ",\n      " + addTerm(index);
     const auto callWith = [&](const std::string &outputs) {
-      return "gf::" + loop + "Product<config::Product>(body, " + outputs +
-             arguments + ");";
+      return "gf::" + loop + "Gemm<config::Gemm>(body, " + outputs + arguments +
+             ");";
     };
     kernelTemplate.call =
-        callWith(usesTma() ? "gf::Staged<config::Product>{}, " : "");
+        callWith(usesTma() ? "gf::Staged<config::Gemm>{}, " : "");
     if (staging)
       kernelTemplate.stagedCall = std::exchange(
           kernelTemplate.call, callWith(addBoxedTensors() + ", "));
@@ -50,7 +50,7 @@ public:
     kernelTemplate.declarations = inConfigNamespace(structs);
     kernelTemplate.clusterBlocks = tile.paired ? 2 : 1;
     kernelTemplate.blocks =
-        tile.paired ? ceilDiv(mostTiles(), 2) * 2 : mostTiles();
+        tile.paired ? ceilDiv(maxTiles(), 2) * 2 : maxTiles();
     kernelTemplate.threads = tile.threads;
     kernelTemplate.blocksPerSm = tile.blocksPerSm;
     kernelTemplate.sharedBytes = tile.sharedBytes();
@@ -80,14 +80,14 @@ private:
                : "gf::" + std::string(toString(problem.type));
   }
 
-  std::string productConfig() const {
+  std::string gemmConfig() const {
     const char *ragged = problem.ragged == Ragged::M   ? "M"
                          : problem.ragged == Ragged::K ? "K"
                                                        : "None";
     const char *sharedName = shared == Shared::A   ? "A"
                              : shared == Shared::B ? "B"
                                                    : "None";
-    ConfigStruct config("Product");
+    ConfigStruct config("Gemm");
     config.line("using Element = " + elementType())
         .constant("auto kRagged", std::string("gf::Ragged::") + ragged)
         .integer("kGroups", problem.groups)
@@ -98,17 +98,19 @@ private:
         .flag("kReducesRows", problem.reducesRows)
         .integer("kTileM", tile.rows)
         .integer("kTileN", tile.columns)
-        .integer("kTileK", tile.depth(problem.type))
+        .integer("kTileK", tile.tileK(problem.type))
         .integer("kStages", tile.stages)
         .integer("kThreads", tile.threads)
         .constant("auto kShared", std::string("gf::Shared::") + sharedName)
-        .integer("kBandTiles", kBandLength / (shared == Shared::A ? tile.columns
-                                                                  : tile.rows));
+        .integer("kRasterGroupTiles",
+                 kRasterGroupLength /
+                     (shared == Shared::A ? tile.columns : tile.rows));
     if (usesTma())
-      config.flag("kTakesTurns", tile.takesTurns)
+      config.flag("kPingPong", tile.isPingPong)
           .flag("kDependent", mechanisms.dependentLaunch)
           .flag("kGatherFence", mechanisms.gatherFence)
           .integer("kStagingBytes", tile.stagingBytes())
+          .integer("kInputSlots", kInputSlots)
           .integer("kInputWords", staging ? staging->inputWords : 0);
     if (staging && problem.registerBody)
       config.integer("kOutputWords", staging->outputWords)
@@ -174,7 +176,7 @@ private:
     const int64_t width = byteWidth(problem.type);
     const int outer =
         isA ? tile.rows : tile.columns / static_cast<int>(term.b.size());
-    const int rows = matrix.kContiguous ? outer : tile.depth(problem.type);
+    const int rows = matrix.kContiguous ? outer : tile.tileK(problem.type);
     const bool isShared = shared == (isA ? Shared::A : Shared::B);
     return addMap(name,
                   {.base = {matrix.view.buffer,
@@ -233,12 +235,12 @@ private:
           (values.empty() ? "" : ", ") +
           addBoxedTensor("tensor" + number, tensor, staging.value().boxColumns);
     }
-    return "\n      gf::Boxed<config::Product" + types + ">{" + values + "}";
+    return "\n      gf::Boxed<config::Gemm" + types + ">{" + values + "}";
   }
 
   /// A K that could count tokens is a parameter even where it is known, so
   /// that the source does not depend on the token count.
-  std::string addDepth(const std::string &name, const GemmTerm &term) {
+  std::string addK(const std::string &name, const GemmTerm &term) {
     const std::optional<int64_t> known = term.k.asConstant();
     return known && (term.a.kContiguous || term.b.front().kContiguous)
                ? std::to_string(*known)
@@ -256,7 +258,7 @@ private:
                    .line("using B = B" + number)
                    .str();
 
-    std::string values = addDepth("depth" + number, term);
+    std::string values = addK("k" + number, term);
     values += ", " + addMatrix("lhs" + number, term.a) + ", {";
     std::string maps = addMap("lhs" + number, term, term.a) + ", {";
     for (size_t piece = 0; piece < term.b.size(); ++piece) {
@@ -265,14 +267,14 @@ private:
       values += addMatrix(name, term.b[piece]) + separator;
       maps += addMap(name, term, term.b[piece]) + separator;
     }
-    const std::string types = "<config::Product, config::Term" + number + ">";
+    const std::string types = "<config::Gemm, config::Term" + number + ">";
     return usesTma()
                ? "gf::MappedTerm" + types + "{{" + values + "}, " + maps + "}"
                : "gf::Term" + types + "{" + values + "}";
   }
 
   /// Whatever the offsets: each boundary between groups adds at most one tile.
-  SizeExpr mostTiles() const {
+  SizeExpr maxTiles() const {
     SizeExpr rowTiles = ceilDiv(problem.m, tile.rows);
     if (problem.ragged == Ragged::M)
       rowTiles = min(rowTiles + problem.groups, problem.m);
@@ -290,15 +292,26 @@ private:
   std::string structs;
 };
 
+std::optional<Tile> findTile(std::string_view name, std::string_view target) {
+  for (const Tile &tile : tilesFor(describeGpu(target)))
+    if (tile.name == name)
+      return tile;
+  return std::nullopt;
+}
+
 } // namespace
+
+bool takesRegisterBody(std::string_view tile, std::string_view target) {
+  const std::optional<Tile> found = findTile(tile, target);
+  return found && found->loop == MainLoop::Wgmma;
+}
 
 std::optional<GemmTemplate> buildGemmTemplate(const GemmProblem &problem,
                                               std::string_view tile,
                                               std::string_view target,
                                               const Mechanisms &mechanisms) {
-  const std::vector<Tile> tiles = tilesFor(describeGpu(target));
-  const auto found = std::ranges::find(tiles, tile, &Tile::name);
-  if (found == tiles.end() || !whyUnfit(*found, problem).empty())
+  const std::optional<Tile> found = findTile(tile, target);
+  if (!found || !whyUnfit(*found, problem).empty())
     return std::nullopt;
   return GemmPrinter(problem, *found, mechanisms).print();
 }

@@ -1,10 +1,11 @@
-// Tiles and skeletons for matrix products.
+// Tiles and kernel templates for GEMMs.
 //
-// A product computes, for each group g and each of its P parts p,
+// A GEMM computes, for each group g and each of its P parts p,
 //
 //     acc[p][m, n] = sum over terms t and k of A_t[m, k] * B_t,p[k, n]
 //
-// and hands the sums to a `Body` that knows nothing of threads or fragments:
+// and hands the accumulators to a `Body` that knows nothing of threads or
+// fragments:
 //
 //     struct Body {
 //       // Where group g starts, for g in [0, groups]. Valid, or else all
@@ -31,9 +32,9 @@
 //       void prefetch(int group, int row, int column) const;
 //     };
 //
-// On sm_90a a Body can instead run on the sums in registers, if TMA can make
-// its accesses to tiles. It then has these in place of `epilogue`, `maximum`
-// and `prefetch`:
+// On sm_90a a Body can instead run on the accumulators in registers, if TMA can
+// make its accesses to tiles. It then has these in place of `epilogue`,
+// `maximum` and `prefetch`:
 //
 //       // Loads what belongs to a row, before the main loop. Gives
 //       // `gf::rowBody(epilogue)` or `gf::rowBody(epilogue, maximum)`.
@@ -51,9 +52,9 @@
 //       // In Partials: calls `gf::addFirst` for each reducer.
 //       void add(const auto &terms, int count);
 //
-// When M is ragged, the rows past the last offset get sums of zero and the
+// When M is ragged, the rows past the last offset get zero accumulators and the
 // group kDropped (or NaN and kPoisoned). When K is ragged, `row` counts within
-// the group's own [M, N] result, and an empty group gets sums of zero.
+// the group's own [M, N] result, and an empty group gets zero accumulators.
 #pragma once
 
 #include "lib/Target/CUDA/KernelTemplate.h"
@@ -98,13 +99,13 @@ struct BoxedTensor {
   int64_t offset = 0, rowStride = 0, groupStride = 0;
   int columnStride = 1;
 
-  /// Those that two of the product's columns take: 1 or 2.
+  /// Those that two of the GEMM's columns take: 1 or 2.
   int words() const {
     return columnStride * static_cast<int>(byteWidth(type)) / 2;
   }
 };
 
-/// A Body that can run on sums in registers.
+/// A Body that can run on accumulators in registers.
 struct RegisterBody {
   /// The inputs' words, and the outputs', follow this order.
   std::vector<BoxedTensor> tensors;
@@ -116,7 +117,7 @@ struct RegisterBody {
 };
 
 struct GemmProblem {
-  DType type = DType::BF16; ///< Of the operands; sums are f32.
+  DType type = DType::BF16; ///< Of the operands; accumulators are f32.
   Ragged ragged = Ragged::None;
   int64_t groups = 1;
   plan::SizeExpr m;
@@ -129,7 +130,7 @@ struct GemmProblem {
   bool reducesRows = false;
   /// What the epilogue loads and stores for each (row, column), in bytes.
   int epilogueBytes = 0;
-  int epilogueOps = 0; ///< Of the graph, beside the products.
+  int epilogueOps = 0; ///< Of the graph, beside the GEMMs.
   std::optional<RegisterBody> registerBody;
   /// M and the total K, with a usual token count for their symbols.
   int64_t typicalM = 0, typicalK = 0;
@@ -140,7 +141,7 @@ enum class MatmulMode : uint8_t { Auto, TensorCore, Scalar };
 struct TileChoice {
   std::string name;    ///< Empty if the options cannot be met; `note` says why.
   int64_t columns = 0; ///< Of one part, in one tile.
-  /// Into how many runs a dense product's K is best split, to fill the GPU.
+  /// Into how many runs a dense GEMM's K is best split, to fill the GPU.
   int splitsOfK = 1;
   std::string note; ///< For `--explain`, with the reason for any fallback.
 };
@@ -149,7 +150,7 @@ struct GemmOptions {
   std::string target = "sm_80";
   MatmulMode mode = MatmulMode::Auto;
   bool tf32 = false;
-  /// A tile's name, to be used for every product that it can serve.
+  /// A tile's name, to be used for every GEMM that it can serve.
   std::string forcedTile;
   Mechanisms mechanisms = {};
   /// If set, picks among `rankTiles`' choices in place of the model.
@@ -175,6 +176,9 @@ struct GemmTemplate : KernelTemplate {
   /// Why it does not call `problem.registerBody`, or what that costs.
   std::string note;
 };
+
+/// Whether `tile` is one of those that can call a `RegisterBody`.
+bool takesRegisterBody(std::string_view tile, std::string_view target);
 
 /// Nothing if `tile` cannot serve `problem`.
 std::optional<GemmTemplate>

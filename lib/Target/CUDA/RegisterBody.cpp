@@ -51,7 +51,8 @@ public:
   /// Prints the work on the row, and then a lambda for two of its columns.
   void print(StringRef name, StringRef parameters) {
     printer.nameArguments(block, {"group", "row"});
-    // An argument after the sums is the row's maximum, which comes too late.
+    // An argument after the accumulators is the row's maximum, which comes too
+    // late.
     DenseSet<Value> late(llvm::from_range,
                          block.getArguments().drop_front(3 + parts));
     SmallVector<Operation *> inLambda;

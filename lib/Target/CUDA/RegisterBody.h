@@ -5,7 +5,8 @@
 
 namespace mlir::gf {
 
-/// Prints `atColumn` and `atRow`, the Body that runs on sums in registers.
+/// Prints `atColumn` and `atRow`, the Body that runs on accumulators in
+/// registers.
 void printRegisterBody(GemmOp op, const Boxes &boxes, BlockPrinter &printer);
 
 } // namespace mlir::gf

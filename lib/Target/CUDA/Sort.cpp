@@ -16,12 +16,12 @@ constexpr int64_t kBlocks = 128;
 constexpr int64_t kShortestSegment = 1024;
 
 struct Partition {
-  int64_t ranges, rangeKeys, mostSegments;
+  int64_t ranges, rangeKeys, maxSegments;
 
   explicit Partition(int64_t numKeys)
       : ranges(std::max<int64_t>(numKeys - 1, 0) / kMaxRangeKeys + 1),
         rangeKeys(std::clamp<int64_t>(numKeys, 1, kMaxRangeKeys)),
-        mostSegments(std::max<int64_t>(kBlocks / ranges, 1)) {}
+        maxSegments(std::max<int64_t>(kBlocks / ranges, 1)) {}
 
   int64_t segmentElements() const { return ranges * (rangeKeys + 1); }
 };
@@ -30,14 +30,14 @@ struct Partition {
 
 int64_t sortScratchElements(int64_t numKeys) {
   const Partition partition(numKeys);
-  return partition.mostSegments * partition.segmentElements();
+  return partition.maxSegments * partition.segmentElements();
 }
 
 std::vector<SortStage> buildSortStages(const SortProblem &problem) {
   const Partition partition(problem.numKeys);
   // One segment runs even for no keys, since the offsets must be written.
   const plan::SizeExpr segments = max(
-      min(ceilDiv(problem.count, kShortestSegment), partition.mostSegments), 1);
+      min(ceilDiv(problem.count, kShortestSegment), partition.maxSegments), 1);
   const plan::SizeExpr scratchBytes =
       segments * (partition.segmentElements() * 4);
 

@@ -1,4 +1,4 @@
-// Skeletons for a stable sort by key. Each launch gets the same `Body`:
+// Kernel templates for a stable sort by key. Each launch gets the same `Body`:
 //
 //     struct Body {
 //       int key(int position) const; // in [0, numKeys), kDropped or kPoisoned

@@ -5,8 +5,6 @@
 namespace gradfuse::cuda {
 namespace {
 
-constexpr int kMinStages = 3;
-constexpr int kInputSlots = 2;
 constexpr int kMaxOutputSlots = 4;
 constexpr int kNarrowBox = 32, kWideBox = 64;
 

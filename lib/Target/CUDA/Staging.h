@@ -5,6 +5,9 @@
 
 namespace gradfuse::cuda {
 
+/// How many boxes of inputs a warp has in flight.
+constexpr int kInputSlots = 2;
+
 struct Staging {
   std::string whyNone; ///< Empty if the rest holds.
   int stages = 0;      ///< The tile's, less any that had to make room.

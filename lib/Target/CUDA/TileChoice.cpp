@@ -14,14 +14,14 @@ namespace {
 constexpr int kMaxSplits = 32;
 constexpr int64_t kShortestSplit = 512;
 constexpr double kFillCycles = 1500; ///< Until a pipeline's first stage lands.
-constexpr double kLaunchCycles = 5000; ///< Of the kernel that sums the splits.
+constexpr double kLaunchCycles = 5000; ///< Of the kernel that adds the splits.
 /// The part of an epilogue that another tile's main loop cannot hide.
 constexpr double kExposed = 0.3;
 /// The part of a wgmma kernel's hidden work that still slows it.
 constexpr double kContention = 0.06;
 constexpr double kDrainCycles = 300; ///< From a tile's last wgmma to the next.
-/// An epilogue that moves more bytes than this for each sum takes a stage for
-/// its staging, which a short ring misses.
+/// An epilogue that moves more bytes than this for each accumulator takes a
+/// stage for its staging, which a short ring misses.
 constexpr double kRoomyBytes = 6, kShallowStages = 4, kShallowCost = 1.1;
 constexpr double kInstructionsPerOp = 1.5;
 /// Up to this many columns, most of a wgmma tile would be padding.
@@ -77,14 +77,14 @@ double bytesFromL2(const Tile &tile, const Grid &grid, Shared shared) {
       shared == Shared::A   ? tile.rows * (1 - grid.oddColumns() / grid.columns)
       : shared == Shared::B ? tile.columns * (1 - grid.oddRows() / grid.rows)
                             : 0;
-  return tile.stageBytes() - spared * tile.depthBytes / 2;
+  return tile.stageBytes() - spared * tile.bytesOfK / 2;
 }
 
 /// One tile's main loop in cycles, and its epilogue.
 struct TileWork {
   double multiplying, loading;
   double epilogueBytes, epilogueInstructions;
-  double boxedBytes; ///< For each sum, those that pass through staging.
+  double boxedBytes; ///< For each accumulator, those that pass through staging.
 };
 
 /// Each block fills a pipeline for its one tile, and waits for its own stores.
@@ -109,7 +109,7 @@ double persistentCycles(const Gpu &gpu, const Tile &tile, const TileWork &work,
   const double epilogue =
       kDrainCycles + std::max(work.epilogueInstructions / gpu.fmaRate,
                               work.epilogueBytes / gpu.l2Bytes);
-  const double each = tile.takesTurns
+  const double each = tile.isPingPong
                           ? std::max(mainLoop, epilogue) +
                                 kContention * std::min(mainLoop, epilogue)
                           : mainLoop + epilogue;
@@ -128,24 +128,25 @@ double modelCycles(const GemmProblem &problem, const Gpu &gpu, const Tile &tile,
                   std::ceil(n / tile.columns), runsOfM > 1};
   const Shared shared = sharedOperand(tile, problem);
   const double tiles = countTiles(grid, shared) * runsOfM * runsOfK;
-  const double depth = tile.depth(problem.type);
+  const double tileK = tile.tileK(problem.type);
   const double steps =
-      tilesAlong(static_cast<double>(problem.typicalK), depth, runsOfK) /
+      tilesAlong(static_cast<double>(problem.typicalK), tileK, runsOfK) /
       runsOfK;
 
-  const double sums = tile.rows * tile.columns;
-  // A split's sums are written in f32, and read again.
-  const double bytesPerSum =
+  const double accumulators = tile.rows * tile.columns;
+  // A split's accumulators are written in f32, and read again.
+  const double bytesPerAccumulator =
       splits > 1 ? 8 : 1.0 * problem.epilogueBytes / problem.parts;
   const TileWork work{
-      .multiplying =
-          steps * sums * depth / (peakRate(tile.loop, gpu) * tile.efficiency),
+      .multiplying = steps * accumulators * tileK /
+                     (peakRate(tile.loop, gpu) * tile.efficiency),
       .loading = steps * bytesFromL2(tile, grid, shared) / gpu.l2Bytes,
-      .epilogueBytes = sums * bytesPerSum,
-      .epilogueInstructions = sums * kInstructionsPerOp *
+      .epilogueBytes = accumulators * bytesPerAccumulator,
+      .epilogueInstructions = accumulators * kInstructionsPerOp *
                               (1 + 1.0 * problem.epilogueOps / problem.parts),
       // One op that loads and stores as much is mostly an addition, left to L2.
-      .boxedBytes = problem.epilogueOps > 1 ? bytesPerSum : bytesPerSum / 2};
+      .boxedBytes = problem.epilogueOps > 1 ? bytesPerAccumulator
+                                            : bytesPerAccumulator / 2};
   const double waves = std::ceil(tiles / gpu.multiprocessors);
   return (tile.loop == MainLoop::Wgmma ? persistentCycles
                                        : blockCycles)(gpu, tile, work, waves) +
@@ -153,7 +154,7 @@ double modelCycles(const GemmProblem &problem, const Gpu &gpu, const Tile &tile,
 }
 
 /// A split is posed as a ragged K, which only such operands copy at full width.
-int mostSplits(const GemmProblem &problem) {
+int maxSplits(const GemmProblem &problem) {
   if (problem.ragged != Ragged::None || problem.terms.size() != 1 ||
       problem.terms[0].a.kContiguous || problem.terms[0].b[0].kContiguous)
     return 1;
@@ -164,7 +165,7 @@ int mostSplits(const GemmProblem &problem) {
 Candidate withBestSplit(const GemmProblem &problem, const Gpu &gpu,
                         const Tile &tile) {
   Candidate best{tile, 1, modelCycles(problem, gpu, tile, 1)};
-  for (int splits = 2; splits <= mostSplits(problem); ++splits) {
+  for (int splits = 2; splits <= maxSplits(problem); ++splits) {
     // A split costs workspace and a launch, so it must gain clearly.
     const double cycles = 1.25 * modelCycles(problem, gpu, tile, splits);
     if (cycles < best.cycles)
@@ -200,8 +201,8 @@ TileChoice describe(const GemmProblem &problem, const Candidate &candidate,
                     const std::string &remarks) {
   const Tile &tile = candidate.tile;
   std::string note = "tile " + tile.name + ", " + std::to_string(tile.stages) +
-                     " stages of depth " +
-                     std::to_string(tile.depth(problem.type));
+                     " stages of " + std::to_string(tile.tileK(problem.type)) +
+                     " along K";
   if (const Shared shared = sharedOperand(tile, problem);
       shared != Shared::None)
     note += std::string(", the ") + (shared == Shared::A ? "left" : "right") +

@@ -9,7 +9,6 @@ namespace gradfuse::cuda {
 namespace {
 
 constexpr int kKiB = 1024;
-constexpr int kMinStages = 3;
 
 /// An sm_90a block takes all that it can: stages, staging, and a KiB for its
 /// barriers and its queue of tiles.
@@ -17,30 +16,30 @@ constexpr int kWgmmaSharedBytes = 225 * kKiB;
 constexpr int kConsumerWarps = 8;
 
 Tile wgmmaTile(int rows, int columns, int stages, double efficiency,
-               bool takesTurns) {
+               bool isPingPong) {
   return {.name =
               "wgmma_" + std::to_string(rows) + "x" + std::to_string(columns),
           .loop = MainLoop::Wgmma,
           .rows = rows,
           .columns = columns,
-          .depthBytes = 128,
+          .bytesOfK = 128,
           .threads = 384,
           .stages = stages,
           .blocksPerSm = 1,
           .efficiency = efficiency,
-          .takesTurns = takesTurns};
+          .isPingPong = isPingPong};
 }
 
 const std::array kTiles = {
-    wgmmaTile(128, 256, 4, 0.95, /*takesTurns=*/false),
-    wgmmaTile(256, 128, 4, 0.87, /*takesTurns=*/false),
-    wgmmaTile(128, 192, 5, 0.92, /*takesTurns=*/true),
-    wgmmaTile(128, 128, 6, 0.87, /*takesTurns=*/true),
+    wgmmaTile(128, 256, 4, 0.95, /*isPingPong=*/false),
+    wgmmaTile(256, 128, 4, 0.87, /*isPingPong=*/false),
+    wgmmaTile(128, 192, 5, 0.92, /*isPingPong=*/true),
+    wgmmaTile(128, 128, 6, 0.87, /*isPingPong=*/true),
     Tile{.name = "mma_128x256",
          .loop = MainLoop::Mma,
          .rows = 128,
          .columns = 256,
-         .depthBytes = 128,
+         .bytesOfK = 128,
          .threads = 256,
          .stages = 3,
          .blocksPerSm = 1,
@@ -49,7 +48,7 @@ const std::array kTiles = {
          .loop = MainLoop::Mma,
          .rows = 128,
          .columns = 128,
-         .depthBytes = 64,
+         .bytesOfK = 64,
          .threads = 128,
          .stages = 4,
          .blocksPerSm = 2,
@@ -58,7 +57,7 @@ const std::array kTiles = {
          .loop = MainLoop::Mma,
          .rows = 64,
          .columns = 64,
-         .depthBytes = 64,
+         .bytesOfK = 64,
          .threads = 128,
          .stages = 4,
          .blocksPerSm = 3,
@@ -67,7 +66,7 @@ const std::array kTiles = {
          .loop = MainLoop::Tf32,
          .rows = 128,
          .columns = 128,
-         .depthBytes = 64,
+         .bytesOfK = 64,
          .threads = 128,
          .stages = 4,
          .blocksPerSm = 2,
@@ -76,7 +75,7 @@ const std::array kTiles = {
          .loop = MainLoop::Fma,
          .rows = 128,
          .columns = 128,
-         .depthBytes = 128,
+         .bytesOfK = 128,
          .threads = 256,
          .stages = 3,
          .blocksPerSm = 1,
@@ -85,7 +84,7 @@ const std::array kTiles = {
          .loop = MainLoop::Fma,
          .rows = 64,
          .columns = 64,
-         .depthBytes = 128,
+         .bytesOfK = 128,
          .threads = 256,
          .stages = 3,
          .blocksPerSm = 2,
@@ -138,7 +137,8 @@ std::string whyWgmmaIsUnfit(const Tile &tile, const GemmProblem &problem) {
   if (tile.isShortOfRegisters() &&
       (problem.ragged == Ragged::K || gathers(problem, true) ||
        gathers(problem, false)))
-    return "its sums leave no registers for threads that copy an operand";
+    return "its accumulators leave no registers for threads that copy an "
+           "operand";
   return {};
 }
 

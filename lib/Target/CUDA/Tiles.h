@@ -1,4 +1,4 @@
-// The tiles that products are built from, and the GPUs that they run on.
+// The tiles that GEMMs are built from, and the GPUs that they run on.
 #pragma once
 
 #include "lib/Target/CUDA/Gemm.h"
@@ -10,7 +10,7 @@ namespace gradfuse::cuda {
 struct Gpu {
   int multiprocessors;
   int sharedBytes; ///< The most that one block may have.
-  double mmaRate;  ///< 16-bit multiply-adds by mma.sync, with f32 sums.
+  double mmaRate;  ///< 16-bit multiply-adds by mma.sync, with f32 accumulators.
   double fmaRate;
   double l2Bytes, dramBytes;
   bool hasWgmma = false;
@@ -21,29 +21,33 @@ Gpu describeGpu(std::string_view target);
 
 enum class MainLoop : uint8_t { Fma, Mma, Tf32, Wgmma };
 
+/// No tile gives up stages to go below this.
+constexpr int kMinStages = 3;
+
 struct Tile {
   std::string name;
   MainLoop loop;
-  int rows, columns; ///< Of sums, all parts together.
-  int depthBytes;
+  int rows, columns; ///< Of accumulators, all parts together.
+  int bytesOfK;
   int threads;
   int stages;
   int blocksPerSm;
   double efficiency; ///< The share of its instruction's peak rate, roughly.
-  /// Two warpgroups take tiles in turn, in place of sharing each.
-  bool takesTurns = false;
+  /// Ping-pong: the two consumers take alternate tiles. Otherwise they are
+  /// cooperative, and each takes half of every tile.
+  bool isPingPong = false;
   /// Two blocks load the operand that their tiles share once, by multicast.
   bool paired = false;
 
-  int depth(DType type) const {
-    return depthBytes / static_cast<int>(byteWidth(type));
+  int tileK(DType type) const {
+    return bytesOfK / static_cast<int>(byteWidth(type));
   }
-  int stageBytes() const { return (rows + columns) * depthBytes; }
+  int stageBytes() const { return (rows + columns) * bytesOfK; }
   int sharedBytes() const;
   /// For wgmma: what the stages leave for each consumer warp's epilogue.
   int stagingBytes() const;
-  /// For wgmma: a thread holds over 128 sums.
-  bool isShortOfRegisters() const { return takesTurns && columns > 128; }
+  /// For wgmma: a thread holds over 128 accumulators.
+  bool isShortOfRegisters() const { return isPingPong && columns > 128; }
 };
 
 /// Which operand the blocks of a paired `tile` share: the larger that TMA

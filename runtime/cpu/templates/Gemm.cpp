@@ -1,4 +1,4 @@
-// Reads a product's arguments, and cuts it into blocks.
+// Reads a GEMM's arguments, and cuts it into blocks.
 #include "runtime/cpu/templates/Gemm.h"
 
 #include <algorithm>
@@ -19,60 +19,59 @@ std::optional<Gemm> readGemm(const KernelCall &call, const Routines &routines) {
   const auto next = [&] {
     return place++ < call.arguments.size() ? call.arguments[place - 1] : 0;
   };
-  Gemm product{call};
-  product.type = static_cast<DType>(next());
-  product.raggedM = next();
-  product.raggedK = next();
-  product.groups = next();
-  product.m = next();
-  product.n = next();
-  product.parts = next();
-  product.interleaved = next();
-  if (product.type > DType::F16 || product.parts < 1 || product.parts > 2 ||
+  Gemm gemm{call};
+  gemm.type = static_cast<DType>(next());
+  gemm.raggedM = next();
+  gemm.raggedK = next();
+  gemm.groups = next();
+  gemm.m = next();
+  gemm.n = next();
+  gemm.parts = next();
+  gemm.interleaved = next();
+  if (gemm.type > DType::F16 || gemm.parts < 1 || gemm.parts > 2 ||
       !call.body.indices || !call.body.epilogue || !call.body.footprint)
     return std::nullopt;
-  product.method = &routines[static_cast<size_t>(product.type)];
+  gemm.method = &routines[static_cast<size_t>(gemm.type)];
   for (int64_t terms = next(); terms > 0 && place < call.arguments.size();
        --terms) {
-    product.ks.push_back(next());
-    for (int64_t matrix = 0; matrix <= product.separateParts(); ++matrix)
-      product.matrices.push_back({reinterpret_cast<const char *>(next()),
-                                  next(), next(), next(), next() != 0,
-                                  next() != 0});
+    gemm.ks.push_back(next());
+    for (int64_t matrix = 0; matrix <= gemm.separateParts(); ++matrix)
+      gemm.matrices.push_back({reinterpret_cast<const char *>(next()), next(),
+                               next(), next(), next() != 0, next() != 0});
   }
-  if (place > call.arguments.size() || product.ks.empty())
+  if (place > call.arguments.size() || gemm.ks.empty())
     return std::nullopt;
-  return product;
+  return gemm;
 }
 
 /// One block for each group, however large.
-std::vector<Block> listGroups(const Gemm &product) {
-  const Range rows{0, product.m}, strips{0, product.strips()};
-  if (!product.raggedM && !product.raggedK)
+std::vector<Block> listGroups(const Gemm &gemm) {
+  const Range rows{0, gemm.m}, strips{0, gemm.strips()};
+  if (!gemm.raggedM && !gemm.raggedK)
     return {{0, rows, strips}};
-  std::vector<int32_t> offsets(product.groups + 1);
-  product.call.body.indices(product.call.arguments.data(), kMainIndices, 0,
-                            std::ssize(offsets), offsets.data());
+  std::vector<int32_t> offsets(gemm.groups + 1);
+  gemm.call.body.indices(gemm.call.arguments.data(), kMainIndices, 0,
+                         std::ssize(offsets), offsets.data());
   const bool isPoisoned = offsets.front() == kPoisonedIndex;
-  if (isPoisoned && product.raggedM)
+  if (isPoisoned && gemm.raggedM)
     return {{kPoisonedIndex, rows, strips}};
 
   std::vector<Block> groups;
-  for (int64_t group = 0; group < product.groups; ++group) {
+  for (int64_t group = 0; group < gemm.groups; ++group) {
     const Range own{offsets[group], offsets[group + 1]};
-    groups.push_back(product.raggedM ? Block{group, own, strips}
-                                     : Block{group, rows, strips, own});
+    groups.push_back(gemm.raggedM ? Block{group, own, strips}
+                                  : Block{group, rows, strips, own});
   }
-  if (product.raggedM)
-    groups.push_back({kDroppedIndex, {offsets.back(), product.m}, strips});
+  if (gemm.raggedM)
+    groups.push_back({kDroppedIndex, {offsets.back(), gemm.m}, strips});
   return groups;
 }
 
-int64_t costOf(const Gemm &product, const Block &block) {
-  int64_t depth = std::reduce(product.ks.begin(), product.ks.end());
-  if (product.raggedK || block.group < 0)
-    depth = block.depth.size();
-  return block.rows.size() * block.strips.size() * (depth + kEpilogueCost);
+int64_t costOf(const Gemm &gemm, const Block &block) {
+  int64_t k = std::reduce(gemm.ks.begin(), gemm.ks.end());
+  if (gemm.raggedK || block.group < 0)
+    k = block.alongK.size();
+  return block.rows.size() * block.strips.size() * (k + kEpilogueCost);
 }
 
 /// Piece `index` of `count` that are nearly equal, and made of whole `unit`s.
@@ -84,17 +83,17 @@ Range pieceOf(Range whole, int64_t index, int64_t count, int64_t unit) {
   return {bound(index), bound(index + 1)};
 }
 
-void cutGroup(const Gemm &product, const Block &group, int64_t mostCost,
+void cutGroup(const Gemm &gemm, const Block &group, int64_t maxCost,
               std::vector<Block> &blocks) {
   const int64_t tiles = ceilDiv(group.rows.size(), kTileRows);
   const int64_t strips = group.strips.size();
   int64_t down = ceilDiv(group.rows.size(), kBlockRows);
   int64_t across = 1;
-  if (!isOneRun(product, group))
+  if (!isOneRun(gemm, group))
     across =
         ceilDiv(strips, kBlockStripRows / (ceilDiv(tiles, down) * kTileRows));
   // Each cut packs one operand once more, so blocks stay near square.
-  const int64_t pieces = ceilDiv(costOf(product, group), mostCost);
+  const int64_t pieces = ceilDiv(costOf(gemm, group), maxCost);
   while (down * across < pieces && (down < tiles || across < strips)) {
     const bool cutsRows =
         down * strips * kStripColumns < across * group.rows.size();
@@ -106,18 +105,19 @@ void cutGroup(const Gemm &product, const Block &group, int64_t mostCost,
   for (int64_t column = 0; column < across; ++column)
     for (int64_t row = 0; row < down; ++row)
       blocks.push_back({group.group, pieceOf(group.rows, row, down, kTileRows),
-                        pieceOf(group.strips, column, across, 1), group.depth});
+                        pieceOf(group.strips, column, across, 1),
+                        group.alongK});
 }
 
 } // namespace
 
 Result<void> runGemm(const KernelCall &call, const Routines &routines,
                      Workers &workers) {
-  const std::optional<Gemm> product = readGemm(call, routines);
-  if (!product)
+  const std::optional<Gemm> gemm = readGemm(call, routines);
+  if (!gemm)
     return malformedKernel();
-  std::vector<Block> groups = listGroups(*product);
-  const auto cost = [&](const Block &block) { return costOf(*product, block); };
+  std::vector<Block> groups = listGroups(*gemm);
+  const auto cost = [&](const Block &block) { return costOf(*gemm, block); };
   std::erase_if(groups, [&](const Block &group) { return cost(group) <= 0; });
   // With the large groups first, the threads end together under any routing.
   std::ranges::sort(groups, {}, [&](const Block &block) {
@@ -131,11 +131,11 @@ Result<void> runGemm(const KernelCall &call, const Routines &routines,
 
   std::vector<Block> blocks;
   for (const Block &group : groups)
-    cutGroup(*product, group, std::max(kLeastBlockCost, ceilDiv(total, shares)),
+    cutGroup(*gemm, group, std::max(kLeastBlockCost, ceilDiv(total, shares)),
              blocks);
   return workers.run(std::ssize(blocks), blockScratchBytes(),
                      [&](int64_t number, void *scratch) {
-                       runBlock(*product, blocks[number], scratch);
+                       runBlock(*gemm, blocks[number], scratch);
                      });
 }
 

@@ -1,10 +1,9 @@
-// A product is cut into blocks of its result, each one task. A block's sums
-// stay in the second level of cache while K goes by:
+// A GEMM is cut into blocks of its result, each one task. A block's
+// accumulators stay in the second level of cache while K goes by:
 //
 //   for each run of K                 pack the block's rows of A
 //     for each strip of 64 columns    pack that much of B
-//       for each tile of 6 rows       multiply; after the last run, the
-//       epilogue
+//       for each tile of 6 rows       multiply; last run: the epilogue
 //
 // While it multiplies it fetches what the next packing will read. The order of
 // a sum depends on K alone, so any cut into blocks gives the same bits.
@@ -18,7 +17,8 @@
 namespace gradfuse::cpu {
 
 constexpr int64_t kBlockRows = 384;
-/// The rows times the strips of a block whose sums outlast one run of K.
+/// The rows times the strips of a block whose accumulators outlast one run of
+/// K.
 constexpr int64_t kBlockStripRows = 2304;
 
 struct Range {
@@ -47,7 +47,7 @@ struct Gemm {
 
   int64_t separateParts() const { return interleaved ? 1 : parts; }
   int64_t strips() const { return ceilDiv(n * parts, kStripColumns); }
-  int64_t longestRun() const { return kDepth * method->elementsInWord; }
+  int64_t longestRun() const { return kRunWords * method->elementsInWord; }
 };
 
 struct Block {
@@ -55,14 +55,14 @@ struct Block {
   int64_t group = 0;
   Range rows, strips;
   /// The group's share of K, if that is ragged.
-  Range depth;
+  Range alongK;
 };
 
-/// Whether a block of this depth is finished in one run of K, and so may have
-/// any number of strips.
-bool isOneRun(const Gemm &product, const Block &block);
+/// Whether `block` is finished in one run of K, and so may have any number of
+/// strips.
+bool isOneRun(const Gemm &gemm, const Block &block);
 
 int64_t blockScratchBytes();
-void runBlock(const Gemm &product, const Block &block, void *scratch);
+void runBlock(const Gemm &gemm, const Block &block, void *scratch);
 
 } // namespace gradfuse::cpu

@@ -1,4 +1,4 @@
-// One block of a product, as Product.h describes it.
+// One block of a GEMM, as Gemm.h describes it.
 #include "runtime/cpu/templates/Gemm.h"
 
 #include <algorithm>
@@ -7,8 +7,8 @@
 namespace gradfuse::cpu {
 namespace {
 
-constexpr int64_t kMaxRows = std::max(kBlockRows, 2 * kDepth) + kPackingUnit;
-constexpr int64_t kMaxFetches = kDepth / kStepsPerFetch;
+constexpr int64_t kMaxRows = std::max(kBlockRows, 2 * kRunWords) + kPackingUnit;
+constexpr int64_t kMaxFetches = kRunWords / kStepsPerFetch;
 
 /// What a dropped row is read from.
 alignas(kCacheLineBytes) constexpr float kZeros[kMaxRows] = {};
@@ -50,8 +50,8 @@ private:
 struct Scratch {
   alignas(
       kCacheLineBytes) float a[(kBlockRows + kPackingUnit) * kPackedRowStride];
-  alignas(kCacheLineBytes) float b[kDepth * kStripColumns];
-  alignas(kCacheLineBytes) float sums[kBlockStripRows * kStripColumns];
+  alignas(kCacheLineBytes) float b[kRunWords * kStripColumns];
+  alignas(kCacheLineBytes) float acc[kBlockStripRows * kStripColumns];
   Patch nextA, nextB[2];
   const void *lines[kMaxFootprintLines + kMaxFetches + 1];
 };
@@ -64,26 +64,25 @@ struct Run {
 
 class BlockRunner {
 public:
-  BlockRunner(const Gemm &product, const Block &block, Scratch &scratch)
-      : product(product), method(*product.method), block(block),
-        scratch(scratch), body(product.call.body),
-        arguments(product.call.arguments.data()),
-        elementBytes(byteWidth(product.type)),
+  BlockRunner(const Gemm &gemm, const Block &block, Scratch &scratch)
+      : gemm(gemm), method(*gemm.method), block(block), scratch(scratch),
+        body(gemm.call.body), arguments(gemm.call.arguments.data()),
+        elementBytes(byteWidth(gemm.type)),
         tiles(ceilDiv(block.rows.size(), kTileRows)) {}
 
   void run();
 
 private:
-  Range depthOf(size_t term) const {
-    return product.raggedK ? block.depth : Range{0, product.ks[term]};
+  Range rangeOfK(size_t term) const {
+    return gemm.raggedK ? block.alongK : Range{0, gemm.ks[term]};
   }
   /// Empty if nothing is left from there on.
   Run runFrom(size_t term, int64_t k) const;
   size_t matrixOfA(const Run &run) const {
-    return run.term * (1 + product.separateParts());
+    return run.term * (1 + gemm.separateParts());
   }
   std::span<Patch> patchesOfB() {
-    return std::span(scratch.nextB).first(product.separateParts());
+    return std::span(scratch.nextB).first(gemm.separateParts());
   }
 
   void locate(size_t number, int64_t group, Range k, Range other,
@@ -92,10 +91,10 @@ private:
   void locateB(const Run &run, int64_t strip);
   void packA(const Run &run);
   void packB(const Run &run);
-  void multiplyStrip(int64_t depth, int64_t strip, bool isFirst, bool isLast);
+  void multiplyStrip(int64_t length, int64_t strip, bool isFirst, bool isLast);
   void finishWithout(float sum);
 
-  const Gemm &product;
+  const Gemm &gemm;
   const Method &method;
   const Block &block;
   Scratch &scratch;
@@ -106,13 +105,13 @@ private:
 };
 
 Run BlockRunner::runFrom(size_t term, int64_t k) const {
-  for (; term < product.ks.size(); ++term, k = 0) {
-    const int64_t left = depthOf(term).end - k;
+  for (; term < gemm.ks.size(); ++term, k = 0) {
+    const int64_t left = rangeOfK(term).end - k;
     if (left <= 0)
       continue;
     // Equal runs, so that the last is not a short one.
-    const int64_t units = ceilDiv(ceilDiv(left, kPackingUnit),
-                                  ceilDiv(left, product.longestRun()));
+    const int64_t units =
+        ceilDiv(ceilDiv(left, kPackingUnit), ceilDiv(left, gemm.longestRun()));
     return {term, {k, k + std::min(left, units * kPackingUnit)}};
   }
   return {};
@@ -120,7 +119,7 @@ Run BlockRunner::runFrom(size_t term, int64_t k) const {
 
 void BlockRunner::locate(size_t number, int64_t group, Range k, Range other,
                          Patch &patch) const {
-  const Matrix &matrix = product.matrices[number];
+  const Matrix &matrix = gemm.matrices[number];
   const auto [rows, columns] =
       matrix.kContiguous ? std::pair(other, k) : std::pair(k, other);
   const char *first =
@@ -148,8 +147,8 @@ void BlockRunner::locateA(const Run &run) {
 }
 
 void BlockRunner::locateB(const Run &run, int64_t strip) {
-  const int64_t width = kStripColumns / product.separateParts();
-  const int64_t end = product.n * product.parts / product.separateParts();
+  const int64_t width = kStripColumns / gemm.separateParts();
+  const int64_t end = gemm.n * gemm.parts / gemm.separateParts();
   const Range columns{strip * width, std::min(end, (strip + 1) * width)};
   size_t number = matrixOfA(run);
   for (Patch &patch : patchesOfB())
@@ -157,16 +156,16 @@ void BlockRunner::locateB(const Run &run, int64_t strip) {
 }
 
 void BlockRunner::packA(const Run &run) {
-  const bool kContiguous = product.matrices[matrixOfA(run)].kContiguous;
+  const bool kContiguous = gemm.matrices[matrixOfA(run)].kContiguous;
   const Patch &patch = scratch.nextA;
   method.packA[kContiguous](patch.rows, patch.count, patch.width, scratch.a,
                             kPackedRowStride);
 }
 
 void BlockRunner::packB(const Run &run) {
-  const bool kContiguous = product.matrices[matrixOfA(run) + 1].kContiguous;
+  const bool kContiguous = gemm.matrices[matrixOfA(run) + 1].kContiguous;
   const Method::Pack pack = method.packB[kContiguous];
-  const int64_t partColumns = kStripColumns / product.separateParts();
+  const int64_t partColumns = kStripColumns / gemm.separateParts();
   const int64_t panel = method.panelColumns;
   const int64_t step = std::min(panel, partColumns);
   const int64_t columns =
@@ -179,7 +178,8 @@ void BlockRunner::packB(const Run &run) {
   for (Patch &patch : patchesOfB()) {
     for (int64_t first = 0; first < columns; first += step) {
       const int64_t column = partStart + first;
-      float *to = scratch.b + column / panel * panel * kDepth + column % panel;
+      float *to =
+          scratch.b + column / panel * panel * kRunWords + column % panel;
       const int64_t count = std::min(step, columns - first);
       if (kContiguous) {
         pack(patch.rows + first, count, patch.width, to, panel);
@@ -194,15 +194,15 @@ void BlockRunner::packB(const Run &run) {
   }
 }
 
-void BlockRunner::multiplyStrip(int64_t depth, int64_t strip, bool isFirst,
+void BlockRunner::multiplyStrip(int64_t length, int64_t strip, bool isFirst,
                                 bool isLast) {
-  const int64_t words = ceilDiv(depth, method.elementsInWord);
+  const int64_t words = ceilDiv(length, method.elementsInWord);
   const int64_t fetches = std::max<int64_t>(1, words / kStepsPerFetch);
   const float *a = scratch.a;
   const bool isKept = !isFirst || !isLast;
-  float *sums = scratch.sums;
+  float *acc = scratch.acc;
   if (isKept)
-    sums += (strip - block.strips.begin) * tiles * kTileRows * kStripColumns;
+    acc += (strip - block.strips.begin) * tiles * kTileRows * kStripColumns;
   for (int64_t row = block.rows.begin; row < block.rows.end; row += kTileRows) {
     const int64_t end = std::min(row + kTileRows, block.rows.end);
     const void **lines = scratch.lines;
@@ -212,28 +212,28 @@ void BlockRunner::multiplyStrip(int64_t depth, int64_t strip, bool isFirst,
                : 0;
     linesOfB.take(lines, count, fetches);
     linesOfA.take(lines, count, fetches);
-    method.multiply[end - row - 1](a, scratch.b, words, sums, !isFirst, lines,
+    method.multiply[end - row - 1](a, scratch.b, words, acc, !isFirst, lines,
                                    (std::min(count, fetches) << kPaceBits) /
                                        fetches);
     if (isLast)
-      body.epilogue(arguments, block.group, row, end, strip, sums);
+      body.epilogue(arguments, block.group, row, end, strip, acc);
     a += kTileRows * kPackedRowStride;
     if (isKept)
-      sums += kTileRows * kStripColumns;
+      acc += kTileRows * kStripColumns;
   }
 }
 
 void BlockRunner::finishWithout(float sum) {
-  std::fill_n(scratch.sums, block.rows.size() * kStripColumns, sum);
+  std::fill_n(scratch.acc, block.rows.size() * kStripColumns, sum);
   for (int64_t strip = block.strips.begin; strip < block.strips.end; ++strip)
     body.epilogue(arguments, block.group, block.rows.begin, block.rows.end,
-                  strip, scratch.sums);
+                  strip, scratch.acc);
 }
 
 void BlockRunner::run() {
-  if (block.group == kPoisonedIndex || block.depth.begin == kPoisonedIndex)
+  if (block.group == kPoisonedIndex || block.alongK.begin == kPoisonedIndex)
     return finishWithout(std::numeric_limits<float>::quiet_NaN());
-  Run run = runFrom(0, depthOf(0).begin);
+  Run run = runFrom(0, rangeOfK(0).begin);
   if (block.group < 0 || run.k.size() == 0)
     return finishWithout(0);
 
@@ -265,16 +265,16 @@ void BlockRunner::run() {
 
 } // namespace
 
-bool isOneRun(const Gemm &product, const Block &block) {
-  if (product.raggedK)
-    return block.depth.size() <= product.longestRun();
-  return product.ks.size() == 1 && product.ks.front() <= product.longestRun();
+bool isOneRun(const Gemm &gemm, const Block &block) {
+  if (gemm.raggedK)
+    return block.alongK.size() <= gemm.longestRun();
+  return gemm.ks.size() == 1 && gemm.ks.front() <= gemm.longestRun();
 }
 
 int64_t blockScratchBytes() { return sizeof(Scratch); }
 
-void runBlock(const Gemm &product, const Block &block, void *scratch) {
-  BlockRunner(product, block, *new (scratch) Scratch).run();
+void runBlock(const Gemm &gemm, const Block &block, void *scratch) {
+  BlockRunner(gemm, block, *new (scratch) Scratch).run();
 }
 
 } // namespace gradfuse::cpu

@@ -1,4 +1,4 @@
-// The inner loops of every product, which the device generates for its host.
+// The inner loops of every GEMM, which the device generates for its host.
 #pragma once
 
 #include <array>
@@ -6,13 +6,13 @@
 
 namespace gradfuse::cpu {
 
-/// The rows of sums that `multiply` keeps in registers.
+/// The rows of accumulators that `multiply` keeps in registers.
 constexpr int64_t kTileRows = 6;
 /// The most words of K that are packed at once. Each run is summed from zero.
-constexpr int64_t kDepth = 256;
+constexpr int64_t kRunWords = 256;
 /// From one packed row of A to the next. The padding spreads them over the
 /// cache's sets.
-constexpr int64_t kPackedRowStride = kDepth + 16;
+constexpr int64_t kPackedRowStride = kRunWords + 16;
 /// Packing may read this many pointers, and write this many rows and columns,
 /// when asked for fewer.
 constexpr int64_t kPackingUnit = 32;
@@ -29,13 +29,14 @@ struct Method {
   using Pack = void (*)(const void *const *rows, int64_t count, int64_t width,
                         float *to, int64_t stride);
   /// Multiplies packed rows of A by a packed strip of B, into rows of a strip
-  /// of `sums`. Meanwhile its nth fetch is of `lines[n * pace >> kPaceBits]`.
+  /// of `acc`. Meanwhile its nth fetch is of `lines[n * pace >> kPaceBits]`.
   using Multiply = void (*)(const float *a, const float *b, int64_t words,
-                            float *sums, int64_t adds, const void *const *lines,
+                            float *acc, int64_t adds, const void *const *lines,
                             int64_t pace);
 
   int64_t elementsInWord = 1;
-  /// A packed strip of B is in panels of this many columns, each `kDepth` deep.
+  /// A packed strip of B is in panels of this many columns, each `kRunWords`
+  /// long.
   int64_t panelColumns = 0;
   /// By whether the matrix is K-contiguous. Packed, A is and B is not.
   std::array<Pack, 2> packA{}, packB{};

@@ -4,7 +4,7 @@
 #include "common/reducers.cuh"
 
 struct Body {
-  using Config = config::Product;
+  using Config = config::Gemm;
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kColumnTiles =
       (Config::kColumns * Config::kParts - 1) / Config::kTileN + 1;

@@ -5,7 +5,7 @@
 #include "common/reducers.cuh"
 
 struct Body {
-  using Config = config::Product;
+  using Config = config::Gemm;
   static constexpr long long kColumns = Config::kColumns;
 
   const int *offsets;

@@ -66,7 +66,7 @@ def fallbacks(case: str, targets: Sequence[str]) -> Iterator[Plan]:
 
 
 def probes(case: str, gathers: bool, tiles: Sequence[str]) -> Iterator[Plan]:
-    """Each mechanism alone. Small products would not choose Hopper's tiles for themselves."""
+    """Each mechanism alone. Small GEMMs would not choose Hopper's tiles for themselves."""
     control = using(case, (), next(tile for tile in tiles if tile.startswith("mma_")))
     control.uses = [CONTROL]
     yield control

@@ -133,10 +133,10 @@ class Report:
         return "\n".join(lines + table("Faults", ["Job", "Fault"], faults))
 
     def kernel_rows(self, finding: Record) -> Rows:
-        products = self.of_kind("product", case=finding["case"])
+        gemms = self.of_kind("gemm", case=finding["case"])
         for each in finding["kernels"]:
             ms, flops = each["ms"], each["flops"]
-            peers = [f"{product['ms']:.3f}" for product in products if product["flops"] == flops]
+            peers = [f"{gemm['ms']:.3f}" for gemm in gemms if gemm["flops"] == flops]
             yield [
                 *(str(each[field]) for field in ("phase", "kernel", "launches")),
                 f"{ms:.3f}",

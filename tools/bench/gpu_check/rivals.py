@@ -11,7 +11,7 @@ from torch import Tensor
 from workloads import Moe, Workload
 
 # Tuning over all of QuACK's tiles would compile for minutes. The first three are SonicMoE's choices
-# on an H100, as rows, columns and whether warpgroups take turns. Each pairs two blocks along M.
+# on an H100, as rows, columns and whether it is ping-pong. Each pairs two blocks along M.
 TILES = ((128, 256, False), (128, 192, True), (128, 128, True), (256, 128, False))
 
 

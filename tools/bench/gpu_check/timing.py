@@ -118,17 +118,17 @@ class Bench:
         return Contender(partial(issue, "forward"), partial(issue, "backward"))
 
     def bound(self) -> Contender:
-        """The step's products alone, as dense batches."""
-        products = self.workload.products()
-        calls = peers.library_calls(products, self.workload.type, self.device)
-        for product, call in zip(products, calls, strict=True):
+        """The step's GEMMs alone, as dense batches."""
+        gemms = self.workload.gemms()
+        calls = peers.library_calls(gemms, self.workload.type, self.device)
+        for gemm, call in zip(gemms, calls, strict=True):
             alone = Contender(call, lambda _: None)
             ms = statistics.median(self.sample(alone)["step"] for _ in range(2))
-            emit("product", **product._asdict(), flops=product.flops, ms=ms)
+            emit("gemm", **gemm._asdict(), flops=gemm.flops, ms=ms)
 
         def issue(phase: str, *_: object) -> None:
-            for product, call in zip(products, calls, strict=True):
-                if product.phase == phase:
+            for gemm, call in zip(gemms, calls, strict=True):
+                if gemm.phase == phase:
                     call()
 
         return Contender(partial(issue, "forward"), partial(issue, "backward"))

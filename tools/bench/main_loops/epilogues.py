@@ -1,4 +1,4 @@
-"""Counts the instructions that sm_90a's epilogues take for each sum, in a real layer and head."""
+"""Counts the instructions per accumulator of sm_90a's epilogues, in a real layer and head."""
 
 import re
 import subprocess
@@ -54,7 +54,7 @@ def constant(source: str, name: str) -> str:
 
 def print_epilogues(build: Path, nvdisasm: str, folder: Path) -> bool:
     """Whether all are within their limits."""
-    print("| Epilogue | Tile | SASS for each sum | Limit |")
+    print("| Epilogue | Tile | SASS for each accumulator | Limit |")
     print("|---|---|---|---|")
     within = True
     for epilogue in EPILOGUES:

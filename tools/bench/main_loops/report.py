@@ -40,7 +40,7 @@ TILES = [
     Tile("wgmma_128x128", "sm_90a", (128, 128, 64), 4),
     Tile("wgmma_128x256", "sm_90a", (128, 256, 64), 8),
 ]
-# The three products of a linear layer, by the contiguous axes of A and B.
+# The three GEMMs of a linear layer, by the contiguous axes of A and B.
 LAYOUTS = {"x wT": ("k", "k"), "dy w": ("k", "mn"), "dyT x": ("mn", "mn")}
 
 
@@ -54,7 +54,7 @@ class Figures:
 
 def program(layout: tuple[str, str]) -> str:
     matrix = f"tensor<{SIZE}x{SIZE}xbf16>"
-    lines = [f"func.func @product(%a: {matrix}, %b: {matrix}) -> {matrix} {{"]
+    lines = [f"func.func @gemm(%a: {matrix}, %b: {matrix}) -> {matrix} {{"]
     for name, axis in zip("ab", layout, strict=True):
         order = "0, 1" if axis == "k" else "1, 0"
         lines.append(
@@ -105,7 +105,7 @@ class Bench:
         return Figures(sass.registers, stages, loop["bank_conflicts"], density)
 
     def ours(self, tile: Tile, layout: tuple[str, str]) -> Figures:
-        source, dump = self.folder / "product.mlir", self.folder / "dump"
+        source, dump = self.folder / "gemm.mlir", self.folder / "dump"
         source.write_text(program(layout))
         inputs = self.folder / "inputs.safetensors"
         inputs.write_bytes(zero_inputs())
@@ -143,10 +143,10 @@ class Bench:
         return self.measure(tile, kernel.asm["cubin"], stages)
 
 
-def print_row(tile: Tile, product: str, ours: Figures, triton: Figures) -> None:
+def print_row(tile: Tile, gemm: str, ours: Figures, triton: Figures) -> None:
     pairs = zip(vars(ours).values(), vars(triton).values(), strict=True)
     cells = [f"{round(mine, 2)} / {round(theirs, 2)}" for mine, theirs in pairs]
-    print("|", " | ".join([f"`{tile.name}`", product, *cells]), "|", flush=True)
+    print("|", " | ".join([f"`{tile.name}`", gemm, *cells]), "|", flush=True)
 
 
 def main() -> int:
@@ -161,14 +161,14 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         worse = not print_epilogues(options.build, options.nvdisasm, Path(folder))
         print("\nEach cell is gradfuse / Triton.\n")
-        print("| Tile | Product | Registers | Stages | Bank conflicts |", end=" ")
+        print("| Tile | GEMM | Registers | Stages | Bank conflicts |", end=" ")
         print("SASS per tensor instruction |\n|---|---|---|---|---|---|")
         bench = Bench(options.build, options.nvdisasm, Path(folder))
         for tile in TILES:
-            for product, layout in LAYOUTS.items():
+            for gemm, layout in LAYOUTS.items():
                 ours = bench.ours(tile, layout)
                 triton = bench.triton(tile, layout, ours.stages)
-                print_row(tile, product, ours, triton)
+                print_row(tile, gemm, ours, triton)
                 worse |= ours.bank_conflicts > triton.bank_conflicts
                 worse |= ours.per_tensor_instruction > triton.per_tensor_instruction
     return int(worse)

@@ -23,7 +23,7 @@ class Sass:
         """The instructions from a tile's last wait for wgmma to the next tile.
 
         It follows the shortest of the paths that do the most work, which is that of a whole tile.
-        So it leaves out the stores where a group ends, and the sums of an empty group.
+        So it leaves out the stores where a group ends, and the accumulators of an empty group.
         """
         labels = self.labels()
         (start,) = (i for i, line in enumerate(self.lines) if LAST_WAIT in line)

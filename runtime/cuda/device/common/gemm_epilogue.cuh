@@ -1,4 +1,4 @@
-// From accumulators to the Body. Sums pass through shared memory, as rows of
+// From accumulators to the Body. They pass through shared memory, as rows of
 // `kTileN` floats, so that neighbouring threads get neighbouring runs of one
 // row whatever layout the multiplier left them in.
 #pragma once
@@ -42,7 +42,7 @@ class Epilogue {
   static constexpr int kSweep = kColumns < 64 || kLanes == 1 ? 32 : 64;
   static constexpr int kThreadsPerRow = kSweep / kLanes;
   static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
-  using Sums = float[Config::kParts][kLanes];
+  using Accumulators = float[Config::kParts][kLanes];
 
 public:
   /// Finishes `kRows` rows from the tile's `firstRow`, staged at `staged`. The
@@ -63,17 +63,19 @@ public:
       const int end = stagedRow < rows ? columns : 0;
       if constexpr (kTakesMaximum<Body>) {
         sweep(staged, stagedRow, thread, end,
-              [&](int column, const Sums &sums) {
-                body.maximum(tile.group, row, firstColumn + column, sums,
+              [&](int column, const Accumulators &acc) {
+                body.maximum(tile.group, row, firstColumn + column, acc,
                              partials.maximum);
               });
 #pragma unroll
         for (int distance = 1; distance < kThreadsPerRow; distance *= 2)
           mergeLane(partials.maximum, kAllLanes, distance);
       }
-      sweep(staged, stagedRow, thread, end, [&](int column, const Sums &sums) {
-        body.epilogue(tile.group, row, firstColumn + column, sums, partials);
-      });
+      sweep(staged, stagedRow, thread, end,
+            [&](int column, const Accumulators &acc) {
+              body.epilogue(tile.group, row, firstColumn + column, acc,
+                            partials);
+            });
       if constexpr (Config::kReducesRows) {
 #pragma unroll
         for (int distance = 1; distance < kThreadsPerRow; distance *= 2)
@@ -119,16 +121,17 @@ private:
       return;
 #pragma unroll 1
     do {
-      Sums sums;
-      loadRun(staged, row, column, sums);
-      visit(column, sums);
+      Accumulators acc;
+      loadRun(staged, row, column, acc);
+      visit(column, acc);
       column += kSweep;
     } while (column < end);
   }
 
   __device__ static void loadRun(unsigned staged, int row, int column,
-                                 Sums &sums) {
-    // Interleaved parts are one stretch of sums, and separate ones are two.
+                                 Accumulators &acc) {
+    // Interleaved parts are one stretch of accumulators, and separate ones are
+    // two.
     constexpr int kInterleave = Config::kParts / Config::kPieces;
     constexpr int kStretch = kLanes * kInterleave;
     constexpr int kVector = kStretch < 4 ? kStretch : 4;
@@ -143,7 +146,7 @@ private:
             words + i);
 #pragma unroll
       for (int i = 0; i < kStretch; ++i)
-        sums[piece + i % kInterleave][i / kInterleave] =
+        acc[piece + i % kInterleave][i / kInterleave] =
             __uint_as_float(words[i]);
     }
   }

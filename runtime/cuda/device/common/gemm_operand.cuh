@@ -28,7 +28,7 @@ enum class Swizzle {
 template <class Config, class TermSpec>
 struct Term {
   using Spec = TermSpec;
-  int depth;
+  int k;
   const typename Config::Element *a;
   const typename Config::Element *b[Config::kPieces];
 };
@@ -141,16 +141,16 @@ class OperandLoader {
   static_assert(kRowsPerPass % (kSwizzle == Swizzle::Quads ? 32 : 8) == 0);
 
 public:
-  /// `depth` must not be empty.
+  /// `alongK` must not be empty.
   template <class Body>
   __device__ OperandLoader(const Body &body, const Term<Config, Spec> &term,
-                           const Tile &tile, Interval depth, unsigned thread) {
+                           const Tile &tile, Interval alongK, unsigned thread) {
     const Interval outer =
         Operand::kIsA
             ? Interval{tile.row, tile.rowEnd}
             : Interval{tile.columnTile * Layout::kOuter, kStoredColumns};
-    const Interval rows = Layout::kKContiguous ? outer : depth;
-    const Interval columns = Layout::kKContiguous ? depth : outer;
+    const Interval rows = Layout::kKContiguous ? outer : alongK;
+    const Interval columns = Layout::kKContiguous ? alongK : outer;
     const int row = thread / kThreadsPerRow;
     const int column = thread % kThreadsPerRow * kChunk;
     target = Layout::offsetOf(row, column * Layout::kWidth);

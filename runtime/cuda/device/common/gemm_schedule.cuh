@@ -1,17 +1,17 @@
-// Which tile of a product a work item is.
+// Which tile of a GEMM a work item is.
 //
-// Tiles are numbered group by group. Within a group they run down a band of
-// rows before they move to the next column, so the tiles in flight together
-// share a few rows of A and a few columns of B, which stay in L2:
+// Tiles are numbered group by group. Within a group they run down a raster
+// group of rows before they move to the next column, so the tiles in flight
+// together share a few rows of A and a few columns of B, which stay in L2:
 //
-//     0  2  4      (bands of two)
+//     0  2  4      (raster groups of two)
 //     1  3  5
 //     6  7  8
 //
 // The blocks of a pair take tiles 2i and 2i + 1, which mostly have the same B.
 // To share A instead, rows and columns change places.
 //
-// Every `Config` in the product headers is a struct of constants, printed by
+// Every `Config` in the GEMM headers is a struct of constants, printed by
 // lib/Target/CUDA/Gemm.cpp.
 #pragma once
 
@@ -36,19 +36,19 @@ struct Tile {
   /// only keeps step with it.
   bool repeats;
 
-  __device__ float initialSum() const { return poisoned ? nan() : 0.0F; }
+  __device__ float initialValue() const { return poisoned ? nan() : 0.0F; }
 };
 
 struct Interval {
   int begin, end;
 };
 
-/// The k that `tile` sums over, in a term of `depth` in all.
+/// The k that `tile` sums over, in a term whose K is `k`.
 template <class Config>
-__device__ inline Interval depthOf(const Tile &tile, int depth) {
+__device__ inline Interval rangeOfK(const Tile &tile, int k) {
   if constexpr (Config::kRagged == Ragged::K)
     return {tile.kBegin, tile.kEnd};
-  return {0, tile.group < 0 ? 0 : depth};
+  return {0, tile.group < 0 ? 0 : k};
 }
 
 template <class Config>
@@ -60,13 +60,13 @@ public:
   template <class Body>
   __device__ unsigned countTiles(const Body &body) const {
     if constexpr (Config::kRagged != Ragged::M) {
-      return turnsOver(rows) * Config::kGroups;
+      return workItemsOver(rows) * Config::kGroups;
     } else {
       unsigned tiles = 0;
 #pragma unroll 4
       for (int first = 0; first <= Config::kGroups; first += 32) {
         const int group = first + threadIdx.x % 32;
-        tiles += turnsOver(startOf(body, group + 1) - startOf(body, group));
+        tiles += workItemsOver(startOf(body, group + 1) - startOf(body, group));
       }
 #pragma unroll
       for (int distance = 1; distance < 32; distance *= 2)
@@ -84,7 +84,7 @@ public:
       if (!findGroupOfRows(body, index, tile))
         return false;
     } else {
-      const unsigned perGroup = turnsOver(rows);
+      const unsigned perGroup = workItemsOver(rows);
       if (index >= perGroup * Config::kGroups)
         return false;
       if constexpr (Config::kRagged == Ragged::K) {
@@ -108,22 +108,23 @@ private:
   }
 
   /// A group's tiles, and one more if a pair would otherwise straddle groups.
-  __device__ static unsigned turnsOver(unsigned rows) {
+  __device__ static unsigned workItemsOver(unsigned rows) {
     const unsigned tiles = rowTilesOf(rows) * kColumnTiles;
     return Config::kShared == Shared::None ? tiles : tiles + tiles % 2;
   }
 
-  /// A tile's place along the axis that is cut into bands, and across it.
+  /// A tile's place along the axis that is cut into raster groups, and across
+  /// it.
   struct Place {
     unsigned along, across;
   };
 
   __device__ static Place locate(unsigned index, Place tiles) {
-    constexpr unsigned kBand = Config::kBandTiles;
-    const unsigned first = index / (kBand * tiles.across) * kBand;
-    const unsigned inBand = index - first * tiles.across;
-    const unsigned length = min(kBand, tiles.along - first);
-    return {first + inBand % length, inBand / length};
+    constexpr unsigned kRasterGroup = Config::kRasterGroupTiles;
+    const unsigned first = index / (kRasterGroup * tiles.across) * kRasterGroup;
+    const unsigned inRasterGroup = index - first * tiles.across;
+    const unsigned length = min(kRasterGroup, tiles.along - first);
+    return {first + inRasterGroup % length, inRasterGroup / length};
   }
 
   __device__ static void placeInGroup(unsigned index, Tile &tile) {
@@ -156,7 +157,7 @@ private:
     window += 32;
     begin = startOf(body, window + lane);
     end = startOf(body, window + lane + 1);
-    through = turnsOver(end - begin);
+    through = workItemsOver(end - begin);
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
       const unsigned lower = __shfl_up_sync(kAllLanes, through, distance);
@@ -179,7 +180,7 @@ private:
     tile.row = __shfl_sync(kAllLanes, begin, owner);
     tile.rowEnd = __shfl_sync(kAllLanes, end, owner);
     index -= __shfl_sync(kAllLanes, through, owner) -
-             turnsOver(tile.rowEnd - tile.row);
+             workItemsOver(tile.rowEnd - tile.row);
     tile.group = window + owner;
     if (tile.group == Config::kGroups) {
       tile.poisoned = body.offset(0) < 0;

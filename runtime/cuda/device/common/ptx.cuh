@@ -1,4 +1,4 @@
-// The instructions of sm_80 that products use and CUDA C++ does not spell.
+// The instructions of sm_80 that GEMMs use and CUDA C++ does not spell.
 // Shared memory is addressed by 32-bit numbers throughout.
 #pragma once
 
@@ -10,8 +10,8 @@ constexpr unsigned kAllLanes = 0xffffffffU;
 
 /// Where the block's dynamic shared memory starts.
 __device__ inline unsigned sharedBase() {
-  extern __shared__ __align__(1024) char productShared[];
-  return static_cast<unsigned>(__cvta_generic_to_shared(productShared));
+  extern __shared__ __align__(1024) char gemmShared[];
+  return static_cast<unsigned>(__cvta_generic_to_shared(gemmShared));
 }
 
 /// A value that every lane has. ptxas then keeps it in a uniform register, and
@@ -105,19 +105,19 @@ __device__ inline unsigned roundToTf32(unsigned bits) {
   return bits;
 }
 
-/// sums[16, 8] += a[16, k] * b[k, 8], for 32 bytes of k. `float` means tf32.
+/// acc[16, 8] += a[16, k] * b[k, 8], for 32 bytes of k. `float` means tf32.
 template <class T>
-__device__ void multiplyFragments(float (&sums)[4], const unsigned (&a)[4],
+__device__ void multiplyFragments(float (&acc)[4], const unsigned (&a)[4],
                                   unsigned b0, unsigned b1);
 
 #define GF_DEFINE_MMA(TYPE, SHAPE, NAME)                                       \
   template <>                                                                  \
   __device__ inline void multiplyFragments<TYPE>(                              \
-      float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {    \
+      float (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {     \
     asm volatile(                                                              \
         "mma.sync.aligned." SHAPE ".row.col.f32." NAME "." NAME ".f32 "        \
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+        : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));       \
   }
 GF_DEFINE_MMA(bf16, "m16n8k16", "bf16")

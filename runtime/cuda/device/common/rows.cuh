@@ -1,5 +1,6 @@
-// The row skeleton: a team of threads sweeps along each row, once or several
-// times. A pointwise kernel is the case of one sweep that reduces nothing.
+// The row kernel template: a team of threads sweeps along each row, once or
+// several times. A pointwise kernel is the case of one sweep that reduces
+// nothing.
 //
 //     struct Config {
 //       static constexpr int kThreads = 256;

@@ -1,5 +1,5 @@
-// The segment skeleton: reduces each column over a run of rows, in a fixed
-// order. A block takes one segment and one tile of columns.
+// The segment kernel template: reduces each column over a run of rows, in a
+// fixed order. A block takes one segment and one tile of columns.
 //
 //     struct Config {
 //       static constexpr int kThreads = 256;

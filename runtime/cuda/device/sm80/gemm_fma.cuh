@@ -1,5 +1,5 @@
-// The product without tensor cores, exact in f32. The block's 16 x 16 threads
-// each hold 4 x 4 sums in every 64 x 64 square of the tile.
+// The GEMM without tensor cores, exact in f32. The block's 16 x 16 threads
+// each hold 4 x 4 accumulators in every 64 x 64 square of the tile.
 #pragma once
 
 #include "sm80/gemm_pipeline.cuh"
@@ -20,7 +20,7 @@ public:
 
   __device__ explicit FmaMultiplier(float initial) {
 #pragma unroll
-    for (auto &row : sums)
+    for (auto &row : acc)
 #pragma unroll
       for (float &sum : row)
         sum = initial;
@@ -53,8 +53,8 @@ public:
       for (int j = 0; j < kColumnsHeld; j += 4)
         storeShared(
             address + moveStaged<Config>(offset, i / 4 * 64, j / 4 * 64),
-            {__float_as_uint(sums[i][j]), __float_as_uint(sums[i][j + 1]),
-             __float_as_uint(sums[i][j + 2]), __float_as_uint(sums[i][j + 3])});
+            {__float_as_uint(acc[i][j]), __float_as_uint(acc[i][j + 1]),
+             __float_as_uint(acc[i][j + 2]), __float_as_uint(acc[i][j + 3])});
     }
   }
 
@@ -105,16 +105,16 @@ private:
       for (int i = 0; i < kRowsHeld; ++i)
 #pragma unroll
         for (int j = 0; j < kColumnsHeld; ++j)
-          sums[i][j] = __fmaf_rn(a[i][k], b[j][k], sums[i][j]);
+          acc[i][j] = __fmaf_rn(a[i][k], b[j][k], acc[i][j]);
   }
 
-  float sums[kRowsHeld][kColumnsHeld];
+  float acc[kRowsHeld][kColumnsHeld];
 };
 
 template <class Config, class Body, class... Terms>
-__device__ inline void fmaProduct(const Body &body, int rows,
-                                  const Terms &...terms) {
-  pipelinedProduct<Config, FmaMultiplier<Config>>(body, rows, terms...);
+__device__ inline void fmaGemm(const Body &body, int rows,
+                               const Terms &...terms) {
+  pipelinedGemm<Config, FmaMultiplier<Config>>(body, rows, terms...);
 }
 
 } // namespace gf

@@ -1,4 +1,4 @@
-// The tensor-core product of sm_80 and every later GPU: mma.sync on fragments
+// The tensor-core GEMM of sm_80 and every later GPU: mma.sync on fragments
 // that are loaded one step ahead of their use. f32 operands round to tf32.
 #pragma once
 
@@ -13,9 +13,9 @@ class MmaMultiplier {
   static constexpr int kWarpsN = Config::kThreads / 64;
   static constexpr int kWarpRows = Config::kTileM / 2;
   static constexpr int kWarpColumns = Config::kTileN / kWarpsN;
-  static constexpr int kStepDepth = 32 / sizeof(Element);
-  static constexpr int kSteps = Config::kTileK / kStepDepth;
-  static_assert(kSteps % 2 == 0, "the two sets of fragments take turns");
+  static constexpr int kStepK = 32 / sizeof(Element);
+  static constexpr int kSteps = Config::kTileK / kStepK;
+  static_assert(kSteps % 2 == 0, "the two sets of fragments alternate");
 
   /// One step's operands, in blocks of 16 along M or N.
   struct Fragments {
@@ -36,10 +36,10 @@ class MmaMultiplier {
         offset = Layout::locate(outer + lane / 4, lane % 4);
       else if constexpr (Layout::kKContiguous)
         offset = Layout::locate(outer + outerOf(lane / 8) + lane % 8,
-                                depthOf(lane / 8));
+                                offsetInK(lane / 8));
       else
         offset = Layout::locate(outer + outerOf(lane / 8),
-                                depthOf(lane / 8) + lane % 8);
+                                offsetInK(lane / 8) + lane % 8);
     }
 
     template <int kBlocks>
@@ -47,15 +47,15 @@ class MmaMultiplier {
                          unsigned (&blocks)[kBlocks][4]) const {
 #pragma unroll
       for (int i = 0; i < kBlocks; ++i)
-        readBlock(stage, i * 16, step * kStepDepth, blocks[i]);
+        readBlock(stage, i * 16, step * kStepK, blocks[i]);
     }
 
   private:
     __device__ static unsigned outerOf(unsigned matrix) {
       return (kOuterFirst ? matrix % 2 : matrix / 2) * 8;
     }
-    __device__ static unsigned depthOf(unsigned matrix) {
-      return (kOuterFirst ? matrix / 2 : matrix % 2) * (kStepDepth / 2);
+    __device__ static unsigned offsetInK(unsigned matrix) {
+      return (kOuterFirst ? matrix / 2 : matrix % 2) * (kStepK / 2);
     }
 
     __device__ void readBlock(unsigned stage, int outer, int k,
@@ -68,7 +68,7 @@ class MmaMultiplier {
         for (int i = 0; i < 4; ++i) {
           if constexpr (kByWords)
             loadShared<1>(stage + Layout::move(offset, outer + outerOf(i),
-                                               k + depthOf(i)),
+                                               k + offsetInK(i)),
                           words + i);
           words[i] = roundToTf32(words[i]);
         }
@@ -85,7 +85,7 @@ public:
 
   __device__ explicit MmaMultiplier(float initial) {
 #pragma unroll
-    for (auto &row : sums)
+    for (auto &row : acc)
 #pragma unroll
       for (auto &block : row)
         block[0] = block[1] = block[2] = block[3] = initial;
@@ -128,7 +128,7 @@ public:
 #pragma unroll
       for (int j = 0; j < kWarpColumns / 8; ++j)
         storeShared(address + moveStaged<Config>(offset, i * 8, j * 8),
-                    sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
+                    acc[i / 2][j][i % 2 * 2], acc[i / 2][j][i % 2 * 2 + 1]);
   }
 
 private:
@@ -148,18 +148,18 @@ private:
       for (int n = 0; n < kBlocksM; ++n) {
         // Back and forth, so each instruction reuses an operand of the last.
         const int i = j % 2 == 0 ? n : kBlocksM - 1 - n;
-        multiplyFragments<Element>(sums[i][j], fragments.a[i], b[0], b[1]);
+        multiplyFragments<Element>(acc[i][j], fragments.a[i], b[0], b[1]);
       }
     }
   }
 
-  float sums[kWarpRows / 16][kWarpColumns / 8][4];
+  float acc[kWarpRows / 16][kWarpColumns / 8][4];
 };
 
 template <class Config, class Body, class... Terms>
-__device__ inline void mmaProduct(const Body &body, int rows,
-                                  const Terms &...terms) {
-  pipelinedProduct<Config, MmaMultiplier<Config>>(body, rows, terms...);
+__device__ inline void mmaGemm(const Body &body, int rows,
+                               const Terms &...terms) {
+  pipelinedGemm<Config, MmaMultiplier<Config>>(body, rows, terms...);
 }
 
 } // namespace gf

@@ -1,8 +1,9 @@
-// A product with one block for each tile, fed by a ring of cp.async stages.
+// A GEMM with one block for each tile, fed by a ring of cp.async stages.
 //
-// A `Multiplier` holds a thread's sums. It has `swizzleFor(kContiguous)`, a
-// main loop `accumulate(pipeline)`, and `stage<kRows>(address, firstRow)`,
-// which writes those of its sums that lie in the given rows for the epilogue.
+// A `Multiplier` holds a thread's accumulators. It has
+// `swizzleFor(kContiguous)`, a main loop `accumulate(pipeline)`, and
+// `stage<kRows>(address, firstRow)`, which writes those of its accumulators
+// that lie in the given rows for the epilogue.
 #pragma once
 
 #include "common/gemm_epilogue.cuh"
@@ -31,16 +32,16 @@ public:
 
   /// Starts to fill every stage but the last.
   __device__ Pipeline(const Body &body, const Term<Config, Spec> &term,
-                      const Tile &tile, Interval depth)
-      : body(body), a(body, term, tile, depth, threadIdx.x),
-        b(body, term, tile, depth, threadIdx.x),
-        depth(depth.end - depth.begin) {
+                      const Tile &tile, Interval alongK)
+      : body(body), a(body, term, tile, alongK, threadIdx.x),
+        b(body, term, tile, alongK, threadIdx.x),
+        lengthOfK(alongK.end - alongK.begin) {
 #pragma unroll 1
     for (freed = 0; freed < kLastStage; freed += kStage)
       refill();
   }
 
-  __device__ int tiles() const { return (depth - 1) / Config::kTileK + 1; }
+  __device__ int tiles() const { return (lengthOfK - 1) / Config::kTileK + 1; }
 
   /// Waits for the next stage and gives its address. The caller has done
   /// reading the one before, which is now free.
@@ -65,7 +66,7 @@ private:
   const Body &body;
   Loader<A> a;
   Loader<B> b;
-  int depth;
+  int lengthOfK;
   unsigned current = kLastStage, freed;
 };
 
@@ -73,10 +74,10 @@ template <class Config, class Multiplier, class Spec, class Body>
 __device__ inline void addTerm(Multiplier &multiplier, const Body &body,
                                const Term<Config, Spec> &term,
                                const Tile &tile) {
-  const Interval depth = depthOf<Config>(tile, term.depth);
-  if (depth.begin >= depth.end)
+  const Interval alongK = rangeOfK<Config>(tile, term.k);
+  if (alongK.begin >= alongK.end)
     return;
-  Pipeline<Config, Multiplier, Spec, Body> pipeline(body, term, tile, depth);
+  Pipeline<Config, Multiplier, Spec, Body> pipeline(body, term, tile, alongK);
   multiplier.accumulate(pipeline);
   // The next term, or the epilogue, takes over the stages.
   awaitCopies<0>();
@@ -84,14 +85,14 @@ __device__ inline void addTerm(Multiplier &multiplier, const Body &body,
 }
 
 template <class Config, class Multiplier, class Body, class... Terms>
-__device__ inline void pipelinedProduct(const Body &body, int rows,
-                                        const Terms &...terms) {
+__device__ inline void pipelinedGemm(const Body &body, int rows,
+                                     const Terms &...terms) {
   using Finisher = Epilogue<Config, Config::kThreads>;
   Tile tile;
   if (!TileSchedule<Config>(rows).find(body, blockIdx.x, tile))
     return;
   Finisher::prefetch(body, tile, threadIdx.x);
-  Multiplier multiplier(tile.initialSum());
+  Multiplier multiplier(tile.initialValue());
   (addTerm(multiplier, body, terms, tile), ...);
 
   constexpr int kCapacity =

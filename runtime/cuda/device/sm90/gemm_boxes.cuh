@@ -1,10 +1,10 @@
 // The tensors that an sm_90a epilogue reads and writes by TMA.
 //
-// A warp moves them in boxes of its 16 rows by `kBoxColumns` of the product's
+// A warp moves them in boxes of its 16 rows by `kBoxColumns` of the GEMM's
 // columns, through its own staging, so it never waits for another warp. In
-// registers a box is laid out as the sums are: for each row and each pair of
-// columns that a thread has, it holds one word, or two where a column is 4
-// bytes. `Words` has those of all inputs or of all outputs, side by side.
+// registers a box is laid out as the accumulators are: for each row and each
+// pair of columns that a thread has, it holds one word, or two where a column
+// is 4 bytes. `Words` has those of all inputs or of all outputs, side by side.
 #pragma once
 
 #include "sm90/gemm_ring.cuh"
@@ -19,7 +19,7 @@ using Words = unsigned[Config::kBoxColumns / 8][2][kWords > 0 ? kWords : 1];
 template <class Config>
 constexpr int kWordBytes = 16 * Config::kBoxColumns * 2;
 
-/// Where a box starts, in the product's own rows and columns.
+/// Where a box starts, in the GEMM's own rows and columns.
 struct Corner {
   int group, row, column;
 };

@@ -1,7 +1,8 @@
 // What an epilogue in registers loads for each column, such as a bias.
 //
 // A warp loads a tile's values before the main loop, one column of every 32 to
-// a lane. Shuffles then take them to the lanes that hold those columns' sums.
+// a lane. Shuffles then take them to the lanes that hold those columns'
+// accumulators.
 #pragma once
 
 #include "common/gemm_schedule.cuh"

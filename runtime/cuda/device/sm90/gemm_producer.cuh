@@ -1,4 +1,4 @@
-// The warps of the sm_90a product that find tiles and fill the ring.
+// The warps of the sm_90a GEMM that find tiles and fill the ring.
 #pragma once
 
 #include "sm90/gemm_ring.cuh"
@@ -23,9 +23,9 @@ public:
 
   template <class Body>
   __device__ OperandFeed(const Body &body, const MappedTerm<Config, Spec> &term,
-                         const Tile &tile, Interval depth)
-      : term(term), tile(tile), gatherer(body, term, tile, depth, threadIdx.x) {
-  }
+                         const Tile &tile, Interval alongK)
+      : term(term), tile(tile),
+        gatherer(body, term, tile, alongK, threadIdx.x) {}
 
   /// For one thread.
   __device__ void copyBoxes(const Ring<Config> &ring, int k) const {
@@ -126,7 +126,7 @@ private:
   template <class Body, class Spec>
   __device__ void feed(const Body &body, const MappedTerm<Config, Spec> &term,
                        const Tile &tile) {
-    Interval rest = depthOf<Config>(tile, term.depth);
+    Interval rest = rangeOfK<Config>(tile, term.k);
     if (rest.begin >= rest.end)
       return;
     OperandFeed<Config, Spec, typename Spec::A> a(body, term, tile, rest);

@@ -1,4 +1,4 @@
-// The epilogue of sm_90a that runs the Body on the sums where they lie.
+// The epilogue of sm_90a that runs the Body on the accumulators where they lie.
 //
 // A warp works through its rows one box at a time. It computes a box's outputs
 // in registers, writes them to a slot of its staging, and has TMA store them
@@ -57,8 +57,9 @@ class RegisterEpilogue {
   static_assert(kInputSlots * kInputBytes + kOutputSlots * kOutputBytes <=
                 Config::kStagingBytes);
 
-  /// One box's sums, by a thread's pair of columns, its row, part and column.
-  using BoxSums = float[kPairs][2][kParts][2];
+  /// One box's accumulators, by a thread's pair of columns, its row, part and
+  /// column.
+  using BoxAccumulators = float[kPairs][2][kParts][2];
 
   template <class Row>
   struct Begun {
@@ -98,7 +99,8 @@ public:
 
   template <class Body, class Row>
   __device__ void finish(const Body &body, const Tile &tile, int first,
-                         const Begun<Row> &begun, const Sums<Config> &sums) {
+                         const Begun<Row> &begun,
+                         const Accumulators<Config> &acc) {
     Words<Config, Config::kInputWords> inputs;
     if (first >= tile.rowEnd)
       return;
@@ -117,12 +119,12 @@ public:
         return;
       typename Body::Partials partials[2]{};
       if constexpr (Config::kTakesMaximum)
-        findMaxima(tile, begun.rows[block], begun.columns, sums[block],
+        findMaxima(tile, begun.rows[block], begun.columns, acc[block],
                    partials);
 #pragma unroll kUnrolled
       for (int inBlock = 0; inBlock < kBoxes; ++inBlock) {
         const int box = block * kBoxes + inBlock;
-        compute(tile, inBlock, begun.rows[block], begun.columns, sums[block],
+        compute(tile, inBlock, begun.rows[block], begun.columns, acc[block],
                 inputs, outputSlot(box), partials);
         exchange(tile, first, box, inputs);
       }
@@ -179,11 +181,11 @@ private:
 
   __device__ void readInputs(int box,
                              Words<Config, Config::kInputWords> &inputs) {
-    constexpr bool kBlocksEndOnEvenLaps = kBoxes % (2 * kInputSlots) == 0;
-    landed(box).await(kBlocksEndOnEvenLaps
+    constexpr bool kBlocksEndOnEvenPhases = kBoxes % (2 * kInputSlots) == 0;
+    landed(box).await(kBlocksEndOnEvenPhases
                           ? box / kInputSlots % 2
-                          : inputLaps >> box % kInputSlots & 1);
-    inputLaps ^= 1 << box % kInputSlots;
+                          : inputPhases >> box % kInputSlots & 1);
+    inputPhases ^= 1 << box % kInputSlots;
     tensors.read(inputSlot(box), inputs);
   }
 
@@ -219,8 +221,8 @@ private:
   }
 
   /// Registers have no run-time index, so a rolled loop branches to a copy.
-  __device__ static void pick(const float (&sums)[Config::kTileN / 2], int box,
-                              BoxSums &picked) {
+  __device__ static void pick(const float (&acc)[Config::kTileN / 2], int box,
+                              BoxAccumulators &picked) {
     constexpr bool kInterleaved = Config::kPieces < kParts;
 #pragma unroll
     for (int each = 0; each < kBoxes; ++each) {
@@ -233,7 +235,7 @@ private:
         const int eighth = kInterleaved ? inTile * kParts + part
                                         : inTile + part * (kColumns / 8);
         float &sum = picked[pair][i / 2 % 2][part][i % 2];
-        sum = sums[eighth * 4 + i % 4];
+        sum = acc[eighth * 4 + i % 4];
         if constexpr (!Config::kUnrollsBoxes)
           asm volatile("" : "+f"(sum));
       }
@@ -246,19 +248,19 @@ private:
 
   /// Lane q of four has both parts of columns q and q + 4, and gets each part
   /// of columns 2q and 2q + 1.
-  __device__ static void separateParts(float (&sums)[2][2]) {
+  __device__ static void separateParts(float (&acc)[2][2]) {
     const unsigned lane = threadIdx.x % 4;
     const bool isOdd = lane % 2, isHigh = lane / 2;
     const unsigned source = lane % 2 * 2 + isHigh;
     float got[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      got[i / 2][i % 2] = __shfl_sync(
-          kAllLanes, isOdd == i % 2 ? sums[0][i / 2] : sums[1][i / 2],
-          source ^ i % 2, 4);
+      got[i / 2][i % 2] =
+          __shfl_sync(kAllLanes, isOdd == i % 2 ? acc[0][i / 2] : acc[1][i / 2],
+                      source ^ i % 2, 4);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      sums[i / 2][i % 2] = isHigh == i % 2 ? got[i / 2][0] : got[i / 2][1];
+      acc[i / 2][i % 2] = isHigh == i % 2 ? got[i / 2][0] : got[i / 2][1];
   }
 
   __device__ static int columnOf(const Tile &tile, int box, int pair) {
@@ -267,7 +269,7 @@ private:
   }
 
   /// Calls `add` with how many of the thread's columns in `box` exist. That is
-  /// a constant in all boxes but the one where the product's columns end.
+  /// a constant in all boxes but the one where the GEMM's columns end.
   template <class Add>
   __device__ static void addLive(const Tile &tile, int box, const Add &add) {
     const bool isLast = tile.columnTile == Config::kColumns / kColumns;
@@ -283,12 +285,12 @@ private:
   template <class Row, class Partials>
   __device__ static void findMaxima(const Tile &tile, const Row (&rows)[2],
                                     const ColumnValues<Config> &columns,
-                                    const float (&sums)[Config::kTileN / 2],
+                                    const float (&acc)[Config::kTileN / 2],
                                     Partials (&partials)[2]) {
 #pragma unroll kUnrolled
     for (int box = 0; box < kBoxes; ++box) {
-      BoxSums picked;
-      pick(sums, box, picked);
+      BoxAccumulators picked;
+      pick(acc, box, picked);
       const auto across = columns.spread(box, 0, Config::kMaximumValues);
       float terms[2][kPairs][1][2];
 #pragma unroll
@@ -308,14 +310,14 @@ private:
   template <class Row, class Partials>
   __device__ void compute(const Tile &tile, int box, const Row (&rows)[2],
                           const ColumnValues<Config> &columns,
-                          const float (&sums)[Config::kTileN / 2],
+                          const float (&acc)[Config::kTileN / 2],
                           const Words<Config, Config::kInputWords> &inputs,
                           Slot slot, Partials (&partials)[2]) const {
     // Holding them gives the last store longer to end. Inputs need the room.
     constexpr int kHeldPairs = kInputBytes > 0 ? 2 : kPairs;
     Words<Config, Config::kOutputWords> outputs;
-    BoxSums picked;
-    pick(sums, box, picked);
+    BoxAccumulators picked;
+    pick(acc, box, picked);
     const auto across =
         columns.spread(box, Config::kMaximumValues, Config::kColumnValues);
     float terms[2][kPairs][kReducers > 0 ? kReducers : 1][2];
@@ -344,7 +346,7 @@ private:
   const Boxed<Config, Specs...> &tensors;
   unsigned staging;
   Barrier firstLanded;
-  unsigned inputLaps = 0; ///< A bit for each slot.
+  unsigned inputPhases = 0; ///< A bit for each slot.
 };
 
 /// All the tensors that an epilogue moves in boxes.

@@ -1,4 +1,4 @@
-// What the warps of the sm_90a product share: a ring of stages, and a queue of
+// What the warps of the sm_90a GEMM share: a ring of stages, and a queue of
 // tiles.
 //
 // A stage is `full` once its bytes have landed, and `empty` once every warp
@@ -18,12 +18,12 @@ template <class Config>
 constexpr bool kPaired = Config::kShared != Shared::None;
 
 /// The blocks of 64 rows that a consumer multiplies. Each of its warps holds 16
-/// rows of each: sums 4j to 4j + 3 of lane l are columns 8j + 2 (l % 4) and the
-/// next, of row l / 4 and then of row l / 4 + 8.
+/// rows of each: accumulators 4j to 4j + 3 of lane l are columns 8j + 2 (l % 4)
+/// and the next, of row l / 4 and then of row l / 4 + 8.
 template <class Config>
-constexpr int kBlocks = Config::kTileM / 64 / (Config::kTakesTurns ? 1 : 2);
+constexpr int kBlocks = Config::kTileM / 64 / (Config::kPingPong ? 1 : 2);
 template <class Config>
-using Sums = float[kBlocks<Config>][Config::kTileN / 2];
+using Accumulators = float[kBlocks<Config>][Config::kTileN / 2];
 
 __device__ inline bool isFirstLane() { return threadIdx.x % 32 == 0; }
 
@@ -34,11 +34,11 @@ class SharedMemory {
 public:
   static constexpr unsigned kStages = Config::kStages;
   static constexpr unsigned kQueueSlots = 4;
-  static constexpr unsigned kInputSlots = 2;
+  static constexpr unsigned kInputSlots = Config::kInputSlots;
 
   /// For one thread. `producerWarps` fill the ring.
   __device__ void initialize(int producerWarps) const {
-    constexpr int kMultipliers = kConsumerWarps / (Config::kTakesTurns ? 2 : 1);
+    constexpr int kMultipliers = kConsumerWarps / (Config::kPingPong ? 2 : 1);
 #pragma unroll
     for (unsigned stage = 0; stage < kStages; ++stage) {
       full(stage).initialize(producerWarps > 1 ? kWarpgroup + 1 : 1);
@@ -49,8 +49,8 @@ public:
       queued(slot).initialize(1);
       taken(slot).initialize(kConsumerWarps + producerWarps - 1);
     }
-    turnOf(0).initialize(kMultipliers);
-    turnOf(1).initialize(kMultipliers);
+    orderBarrierOf(0).initialize(kMultipliers);
+    orderBarrierOf(1).initialize(kMultipliers);
     if constexpr (Config::kInputWords > 0)
 #pragma unroll
       for (unsigned slot = 0; slot < kConsumerWarps * kInputSlots; ++slot)
@@ -72,7 +72,7 @@ public:
   __device__ Barrier taken(unsigned slot) const { return barrier(1, slot); }
   __device__ Barrier full(unsigned stage) const { return barrier(2, stage); }
   __device__ Barrier empty(unsigned stage) const { return barrier(3, stage); }
-  __device__ Barrier turnOf(unsigned consumer) const {
+  __device__ Barrier orderBarrierOf(unsigned consumer) const {
     return barrier(4, consumer);
   }
   __device__ Barrier inputLanded(unsigned consumerWarp, unsigned slot) const {
@@ -92,15 +92,15 @@ private:
 template <unsigned kSlots>
 struct Cursor {
   unsigned index = 0;
-  unsigned lap = 0; ///< Modulo 2.
+  unsigned phase = 0; ///< Modulo 2.
 
   __device__ void advance() {
     const bool wraps = index == kSlots - 1;
     index = wraps ? 0 : index + 1;
-    lap ^= wraps;
+    phase ^= wraps;
   }
   __device__ void skip(unsigned steps) {
-    lap ^= (index + steps) / kSlots % 2;
+    phase ^= (index + steps) / kSlots % 2;
     index = (index + steps) % kSlots;
   }
 };
@@ -112,10 +112,10 @@ struct Ring : Cursor<Config::kStages> {
 
   __device__ unsigned stage() const { return memory.stage(this->index); }
   __device__ Barrier full() const { return memory.full(this->index); }
-  __device__ void awaitFull() const { full().await(this->lap); }
-  /// On the first lap, returns at once.
+  __device__ void awaitFull() const { full().await(this->phase); }
+  /// In the first phase, returns at once.
   __device__ void awaitEmpty() const {
-    memory.empty(this->index).await(this->lap ^ 1);
+    memory.empty(this->index).await(this->phase ^ 1);
   }
 };
 
@@ -136,7 +136,7 @@ public:
   __device__ void put(const Tile &tile) {
     unsigned words[2][4] = {};
     memcpy(words, &tile, sizeof(tile));
-    memory.taken(slot.index).await(slot.lap ^ 1);
+    memory.taken(slot.index).await(slot.phase ^ 1);
     __syncwarp();
     if (isFirstLane()) {
       storeShared(memory.queuedTile(slot.index), words[0]);
@@ -148,7 +148,7 @@ public:
 
   __device__ Tile take() {
     unsigned own, words[kWords];
-    memory.queued(slot.index).await(slot.lap);
+    memory.queued(slot.index).await(slot.phase);
     loadShared<1>(memory.queuedTile(slot.index) + threadIdx.x % 8 * 4, &own);
     // ptxas takes what a shuffle gives to be uniform, but not what a load does.
 #pragma unroll
@@ -179,8 +179,9 @@ struct MappedTerm : Term<Config, Spec> {
   static constexpr bool kThreadsCopy = kGathers || Config::kRagged == Ragged::K;
 
   __device__ int stepsOf(const Tile &tile) const {
-    const Interval depth = depthOf<Config>(tile, this->depth);
-    return static_cast<unsigned>(depth.end - depth.begin + Config::kTileK - 1) /
+    const Interval alongK = rangeOfK<Config>(tile, this->k);
+    return static_cast<unsigned>(alongK.end - alongK.begin + Config::kTileK -
+                                 1) /
            Config::kTileK;
   }
 

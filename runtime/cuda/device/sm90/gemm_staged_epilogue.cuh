@@ -12,7 +12,7 @@ template <class Config>
 class StagedEpilogue {
   static constexpr int kStagedRows = Config::kTileN > 128 ? 4 : 8;
   static_assert(kStagedRows * Config::kTileN * 4 <= Config::kStagingBytes);
-  static constexpr int kTeam = (Config::kTakesTurns ? 1 : 2) * kWarpgroup;
+  static constexpr int kTeam = (Config::kPingPong ? 1 : 2) * kWarpgroup;
 
 public:
   struct Begun {};
@@ -28,14 +28,14 @@ public:
   /// `first` is the warp's first row.
   template <class Body>
   __device__ void finish(const Body &body, const Tile &tile, int first, Begun,
-                         const Sums<Config> &sums) const {
+                         const Accumulators<Config> &acc) const {
     const unsigned lane = threadIdx.x % 32;
 #pragma unroll 1
     for (unsigned held = 0; held < kBlocks<Config> * 16; held += kStagedRows) {
       const int row = first - tile.row + held / 16 * 64 + held % 16;
       if (row >= tile.rowEnd - tile.row)
         break;
-      stage(sums, held, lane);
+      stage(acc, held, lane);
       __syncwarp();
       Epilogue<Config, 32>::template finish<kStagedRows>(body, tile, row,
                                                          staging, lane);
@@ -48,7 +48,7 @@ public:
 private:
   /// Stages `kStagedRows` of the warp's rows. Lanes 4r to 4r + 3 hold row r of
   /// each slab of 8.
-  __device__ void stage(const Sums<Config> &sums, unsigned firstHeld,
+  __device__ void stage(const Accumulators<Config> &acc, unsigned firstHeld,
                         unsigned lane) const {
     const unsigned offset =
         stagedOffset<Config>(lane / 4 % kStagedRows, lane % 4 * 2);
@@ -58,7 +58,7 @@ private:
         continue;
 #pragma unroll
       for (int j = 0; j < Config::kTileN / 8; ++j) {
-        const float *pair = sums[slab / 2] + j * 4 + slab % 2 * 2;
+        const float *pair = acc[slab / 2] + j * 4 + slab % 2 * 2;
         storeShared(staging + moveStaged<Config>(offset, 0, j * 8), pair[0],
                     pair[1]);
       }

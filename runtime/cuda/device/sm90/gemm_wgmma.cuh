@@ -1,7 +1,7 @@
-// The product of sm_90a: a persistent block in which one warpgroup loads and
-// two multiply. The two either share each tile, half its rows apiece, or take
-// whole tiles in turn, so that one's epilogue runs beside the other's main
-// loop:
+// The GEMM of sm_90a: a persistent block in which one warpgroup loads and
+// two multiply. In a cooperative kernel each of the two takes half of every
+// tile's rows. In a ping-pong kernel they take alternate tiles, so that one's
+// epilogue runs beside the other's main loop:
 //
 //     producer     load 0    load 1      load 2
 //     consumer 0     multiply 0  epilogue 0  multiply 2
@@ -21,7 +21,7 @@ public:
   /// `warp` counts from the first consumer's.
   __device__ Consumer(const SharedMemory<Config> &memory, unsigned warp)
       : ring{{}, memory}, queue(memory), self(warp / 4),
-        firstRow(Config::kTakesTurns ? 0 : self * kBlocks<Config> * 64),
+        firstRow(Config::kPingPong ? 0 : self * kBlocks<Config> * 64),
         firstEmpty(kPaired<Config> ? memory.empty(0).inBlock(threadIdx.x % 2)
                                    : memory.empty(0)) {}
 
@@ -35,27 +35,27 @@ public:
       const Tile tile = queue.take();
       const int steps = (terms.stepsOf(tile) + ...);
       mine = !mine;
-      if (Config::kTakesTurns && !mine) {
+      if (Config::kPingPong && !mine) {
         ring.skip(steps);
         continue;
       }
       if ((kPaired<Config> && tile.repeats) ||
-          (!Config::kTakesTurns && firstRow >= tile.rowEnd - tile.row)) {
+          (!Config::kPingPong && firstRow >= tile.rowEnd - tile.row)) {
         discard(steps);
         continue;
       }
       const int row = tile.row + firstRow + uniform(threadIdx.x / 32 % 4) * 16;
       const auto begun = epilogue.begin(body, tile, row);
-      awaitTurn();
+      awaitOrder();
       int inUse = kNoStage;
       (accumulate(terms, tile, inUse), ...);
-      passTurn();
+      passOrder();
       awaitWgmmas<0>();
-      pinSums();
+      pinAccumulators();
       release(inUse);
       if (steps == 0)
-        fill(tile.initialSum());
-      epilogue.finish(body, tile, row, begun, sums);
+        fill(tile.initialValue());
+      epilogue.finish(body, tile, row, begun, acc);
     }
     epilogue.close();
   }
@@ -63,16 +63,16 @@ public:
 private:
   static constexpr int kNoStage = -1;
 
-  // Without turns, a consumer a whole lap ahead would take an earlier phase of
-  // a stage's barrier for its own.
-  __device__ void awaitTurn() {
-    if constexpr (Config::kTakesTurns)
-      ring.memory.turnOf(self).await(turn);
-    turn ^= 1;
+  // Without the order barriers, a consumer that is a whole ring ahead would
+  // take an earlier phase of a stage's barrier for its own.
+  __device__ void awaitOrder() {
+    if constexpr (Config::kPingPong)
+      ring.memory.orderBarrierOf(self).await(orderPhase);
+    orderPhase ^= 1;
   }
-  __device__ void passTurn() const {
-    if constexpr (Config::kTakesTurns)
-      ring.memory.turnOf(self ^ 1).arriveIf(isFirstLane());
+  __device__ void passOrder() const {
+    if constexpr (Config::kPingPong)
+      ring.memory.orderBarrierOf(self ^ 1).arriveIf(isFirstLane());
   }
 
   /// In a pair, the first two lanes each tell one block.
@@ -86,7 +86,7 @@ private:
 
   /// Keeps step through a tile that has no rows for this warpgroup.
   __device__ void discard(int steps) {
-    awaitTurn();
+    awaitOrder();
 #pragma unroll 1
     for (; steps > 0; --steps) {
       ring.awaitFull();
@@ -94,7 +94,7 @@ private:
       release(ring.index);
       ring.advance();
     }
-    passTurn();
+    passOrder();
   }
 
   /// The low word of a wgmma descriptor: where the matrix starts, and how far
@@ -115,23 +115,23 @@ private:
 
   __device__ void fill(float value) {
 #pragma unroll
-    for (auto &block : sums)
+    for (auto &block : acc)
 #pragma unroll
       for (float &sum : block)
         sum = value;
-    pinSums();
+    pinAccumulators();
   }
 
-  __device__ void pinSums() {
+  __device__ void pinAccumulators() {
 #pragma unroll
-    for (auto &block : sums)
+    for (auto &block : acc)
 #pragma unroll
       for (float &sum : block)
         pinRegister(sum);
   }
 
   /// Leaves the last step in flight, and its stage in `inUse`. A tile's first
-  /// step, which finds no stage in use, overwrites the sums.
+  /// step, which finds no stage in use, overwrites the accumulators.
   template <class Spec>
   __device__ void accumulate(const MappedTerm<Config, Spec> &term,
                              const Tile &tile, int &inUse) {
@@ -157,7 +157,7 @@ private:
 #pragma unroll
         for (int block = 0; block < kBlocks<Config>; ++block)
           Instruction::template start<!A::kKContiguous, !B::kKContiguous>(
-              sums[block], moved<A>(a, block * 64, k), moved<B>(b, 0, k),
+              acc[block], moved<A>(a, block * 64, k), moved<B>(b, 0, k),
               k > 0 || inUse != kNoStage);
       commitWgmmas();
       awaitWgmmas<1>();
@@ -167,19 +167,20 @@ private:
     }
   }
 
-  Sums<Config> sums;
+  Accumulators<Config> acc;
   Ring<Config> ring;
   TileQueue<Config> queue;
   unsigned self;
   int firstRow;
   Barrier firstEmpty;
-  unsigned turn = self ^ 1; ///< The first consumer's first wait ends at once.
+  /// The first consumer's first wait ends at once.
+  unsigned orderPhase = self ^ 1;
 };
 
 /// `Outputs` makes a warp's epilogue: `Staged<Config>` or `Boxed<Config, ...>`.
 template <class Config, class Body, class Outputs, class... Terms>
-__device__ inline void wgmmaProduct(const Body &body, const Outputs &outputs,
-                                    int rows, const Terms &...terms) {
+__device__ inline void wgmmaGemm(const Body &body, const Outputs &outputs,
+                                 int rows, const Terms &...terms) {
   constexpr bool kThreadsCopy = (Terms::kThreadsCopy || ...);
   // The three warpgroups start with 168 registers a thread.
   // A gather along M holds an index for every 16 rows, and little else.

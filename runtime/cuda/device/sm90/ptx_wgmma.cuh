@@ -25,20 +25,20 @@ __device__ inline void pinRegister(float &value) {
   asm volatile("" : "+f"(value)::"memory");
 }
 
-/// sums[64, kColumns] += a[64, 16] * b[16, kColumns], started by a warpgroup.
+/// acc[64, kColumns] += a[64, 16] * b[16, kColumns], started by a warpgroup.
 /// `a` and `b` describe shared memory; a transposed one has k across its rows.
-/// Unless it `adds`, the sums start from zero.
+/// Unless it `adds`, the accumulators start from zero.
 template <class T, int kColumns>
 struct Wgmma;
 
-#define GF_SUMS_4(I)                                                           \
-  "+f"(sums[I]), "+f"(sums[I + 1]), "+f"(sums[I + 2]), "+f"(sums[I + 3])
-#define GF_SUMS_16(I)                                                          \
-  GF_SUMS_4(I), GF_SUMS_4(I + 4), GF_SUMS_4(I + 8), GF_SUMS_4(I + 12)
-#define GF_SUMS_32(I) GF_SUMS_16(I), GF_SUMS_16(I + 16)
-#define GF_SUMS_128 GF_SUMS_32(0), GF_SUMS_32(32)
-#define GF_SUMS_192 GF_SUMS_128, GF_SUMS_32(64)
-#define GF_SUMS_256 GF_SUMS_192, GF_SUMS_32(96)
+#define GF_ACC_4(I)                                                            \
+  "+f"(acc[I]), "+f"(acc[I + 1]), "+f"(acc[I + 2]), "+f"(acc[I + 3])
+#define GF_ACC_16(I)                                                           \
+  GF_ACC_4(I), GF_ACC_4(I + 4), GF_ACC_4(I + 8), GF_ACC_4(I + 12)
+#define GF_ACC_32(I) GF_ACC_16(I), GF_ACC_16(I + 16)
+#define GF_ACC_128 GF_ACC_32(0), GF_ACC_32(32)
+#define GF_ACC_192 GF_ACC_128, GF_ACC_32(64)
+#define GF_ACC_256 GF_ACC_192, GF_ACC_32(96)
 #define GF_NAMES_128                                                           \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "     \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, "     \
@@ -60,7 +60,7 @@ struct Wgmma;
   template <>                                                                  \
   struct Wgmma<TYPE, COLUMNS> {                                                \
     template <int kTransposeA, int kTransposeB>                                \
-    __device__ static void start(float (&sums)[COLUMNS / 2],                   \
+    __device__ static void start(float (&acc)[COLUMNS / 2],                    \
                                  unsigned long long a, unsigned long long b,   \
                                  unsigned adds) {                              \
       asm volatile("{\n"                                                       \
@@ -69,7 +69,7 @@ struct Wgmma;
                    "wgmma.mma_async.sync.aligned.m64n" #COLUMNS                \
                    "k16.f32." #TYPE "." #TYPE " {" GF_NAMES_##COLUMNS          \
                    "}, " MATRICES ", adds, 1, 1, " TRANSPOSES ";\n}"           \
-                   : GF_SUMS_##COLUMNS                                         \
+                   : GF_ACC_##COLUMNS                                          \
                    : "l"(a), "l"(b), "r"(adds), "n"(kTransposeA),              \
                      "n"(kTransposeB));                                        \
     }                                                                          \
@@ -85,11 +85,11 @@ GF_DEFINE_WGMMAS(f16)
 #undef GF_NAMES_256
 #undef GF_NAMES_192
 #undef GF_NAMES_128
-#undef GF_SUMS_256
-#undef GF_SUMS_192
-#undef GF_SUMS_128
-#undef GF_SUMS_32
-#undef GF_SUMS_16
-#undef GF_SUMS_4
+#undef GF_ACC_256
+#undef GF_ACC_192
+#undef GF_ACC_128
+#undef GF_ACC_32
+#undef GF_ACC_16
+#undef GF_ACC_4
 
 } // namespace gf
