@@ -29,6 +29,12 @@ class Findings:
         # Whether one calls set_materialize_grads.
         self.is_lazy = False
 
+    def add_read(self, read: LateRead) -> LateRead:
+        """Gives the same read of an earlier trace instead, if there is one."""
+        known = self.reads.get(read.identity)
+        self.reads[read.identity] = kept = known if known and known.note() else read
+        return kept
+
 
 @contextlib.contextmanager
 def outside_autocast() -> Iterator[None]:
@@ -108,7 +114,7 @@ class _Amendments(contextlib.ExitStack):
         with outside_autocast():
             traced = original(call, tx, ctx, *args)
         names = sorted({name for code in get_traced_code()[start:] for name in code.co_names})
-        backward = inspect.unwrap(call.bwd_fn)
+        backward = inspect.unwrap(getattr(call.bwd_fn, "__func__", call.bwd_fn))
         reads = list(find_late_reads(backward, names))
         for name, held in tx.output.side_effects.store_attr_mutations.get(ctx, {}).items():
             for source in _find_mutable(held) if name in names else ():
@@ -116,7 +122,7 @@ class _Amendments(contextlib.ExitStack):
                 owner = tx.output.resolve_source_value(source)
                 reads.append(LateRead(f"{backward.__qualname__} reads 'ctx.{name}'", owner, names))
         findings = self._findings
-        self.reads += [findings.reads.setdefault(each.identity, each) for each in reads]
+        self.reads += map(findings.add_read, reads)
         findings.is_lazy |= any("set_materialize_grads" in x.co_names for x in get_traced_code())
         return traced
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
@@ -36,6 +36,8 @@ _SETTINGS = {
     "skip_nnmodule_hook_guards": False,
     "skip_tensor_guards_with_matching_dict_tags": False,
     "skip_fsdp_guards": False,
+    # A range for the profiler, at each call.
+    "record_runtime_overhead": False,
     # Under DDP it would cut the graph at each bucket of parameters.
     "optimize_ddp": False,
     # The owner of a Capture limits its traces.
@@ -48,13 +50,23 @@ _SETTINGS = {
 _MARK = "_dynamo_weak_dynamic_indices"
 
 
+class Setup(NamedTuple):
+    """What only a call that makes a new trace needs."""
+
+    compiler: Compiler
+    # These are traced with a symbol for their first size.
+    dynamic: Sequence[Tensor]
+    device: torch.device | None
+
+
 @dataclass(slots=True)
 class _Call:
-    compiler: Compiler
+    set_up: Callable[[], Setup]
     findings: Findings
     # The caller's dispatch modes, innermost first. They see the compiled graph, and not Dynamo.
     modes: Sequence[Any] = ()
-    # The symbols of the trace that is being made.
+    # Of the trace that is being made.
+    compiler: Any = None
     symbols: Any = None
 
 
@@ -99,6 +111,21 @@ def _configure(**settings: object) -> Any:
     return config.patch({name: to for name, to in settings.items() if hasattr(config, name)})
 
 
+@contextlib.contextmanager
+def _set_up(call: _Call) -> Iterator[None]:
+    call.compiler, dynamic, device = call.set_up()
+    marked = [vars(each) for each in dynamic if _MARK not in vars(each)]
+    for attributes in marked:
+        attributes[_MARK] = {0}
+    token = traced_device.set(device)
+    try:
+        yield
+    finally:
+        traced_device.reset(token)
+        for attributes in marked:
+            attributes.pop(_MARK, None)
+
+
 def _trace(convert: Callable[..., Any], finalizers: list[Any], *frame_and_cache: Any) -> Any:
     """Makes a new trace, and adds to `finalizers` those that Dynamo sets up for it."""
     # Else a newer trace could take over an older one's calls, and a checkpoint's second forward
@@ -106,7 +133,7 @@ def _trace(convert: Callable[..., Any], finalizers: list[Any], *frame_and_cache:
     if set_lru_cache := getattr(torch._C._dynamo.eval_frame, "_set_lru_cache", None):
         set_lru_cache(False)
     registry = vars(weakref.finalize)["_registry"]
-    with compile_lock, _configure(**_SETTINGS):
+    with compile_lock, _configure(**_SETTINGS), _set_up(_get_call()):
         before = set(registry)
         try:
             return convert(*frame_and_cache)
@@ -223,16 +250,9 @@ class Capture:
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        compiler: Compiler,
-        dynamic: Sequence[Tensor],
-        device: torch.device | None,
+        set_up: Callable[[], Setup],
     ) -> Any:
-        """The tensors in `dynamic` are traced with a symbol for their first size."""
-        call = _Call(compiler, self._findings)
-        marked = [vars(each) for each in dynamic if _MARK not in vars(each)]
-        for attributes in marked:
-            attributes[_MARK] = {0}
-        tokens = _call.set(call), traced_device.set(device)
+        token = _call.set(call := _Call(set_up, self._findings))
         try:
             if not torch._C._len_torch_dispatch_stack() and not has_global_hooks():
                 return self._entry(function, args, kwargs)
@@ -243,7 +263,4 @@ class Capture:
         except torch._dynamo.exc.TorchDynamoException as error:
             raise _translate(error, self._origin) from error
         finally:
-            _call.reset(tokens[0])
-            traced_device.reset(tokens[1])
-            for attributes in marked:
-                attributes.pop(_MARK, None)
+            _call.reset(token)

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from gradfuse._amendments import Findings, begin_function, end_function
 from gradfuse._autograd import Runner, check_kind
-from gradfuse._capture import Capture, is_capturing
+from gradfuse._capture import Capture, Setup, is_capturing
 from gradfuse._devices import find_autocast
 from gradfuse._emit import traced_device
 from gradfuse._function import Function, find_function
@@ -147,7 +147,7 @@ class _Traced(Function):
         request = Request(self.__name__, self._origin, self._options, self._findings, names)
         return request._replace(dynamic=varying, is_exact=self._dynamic is not None)
 
-    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _set_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Setup:
         tensors = self._name_tensors(args, kwargs)
         device = None
         for name, each in tensors.items():
@@ -160,8 +160,11 @@ class _Traced(Function):
             self._trace_count += 1
             return host
 
+        return Setup(compile_graph, dynamic, device)
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         before = self._trace_count
-        result = self._capture.run(self._function, args, kwargs, compile_graph, dynamic, device)
+        result = self._capture.run(self._function, args, kwargs, lambda: self._set_up(args, kwargs))
         if self._trace_count == _SUSPICIOUS_TRACE_COUNT != before:
             warnings.warn(
                 f"{self.__name__} has been traced {_SUSPICIOUS_TRACE_COUNT} times. Let only the "
@@ -273,7 +276,7 @@ def trace(function: Function, /, *args: Any, **kwargs: Any) -> str:
         whole = functools.partial(_call_and_copy, function._function)
         try:  # The backend raises, so that nothing runs.
             Capture("trace", function._origin, function._findings).run(
-                whole, args, kwargs, compile_graph, dynamic, device
+                whole, args, kwargs, lambda: Setup(compile_graph, dynamic, device)
             )
         except Error:
             if not sources:

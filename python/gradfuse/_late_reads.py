@@ -66,11 +66,11 @@ class LateRead:
             self._get_owner: Callable[[], Any] = weakref.ref(owner)
         except TypeError:
             self._get_owner = lambda: owner
-        self.identity, self.key = (subject, id(owner)), uuid.uuid4().hex
+        self.identity, self.key = (subject, id(owner), *names), uuid.uuid4().hex
         _reads[self.key] = self
 
     def note(self) -> int:
-        """A hash of its state."""
+        """A hash of its state, or 0 once its owner is gone."""
         owner = self._get_owner()
         if owner is None:
             return 0

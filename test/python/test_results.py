@@ -184,3 +184,15 @@ def test_a_function_takes_the_none_of_a_later_one_for_zeros():
     x, y = leaf(3), leaf(3)
     gradfuse.jit(lambda x, y: Stop.apply(Clip.apply(x, x * 2) * y))(x, y).sum().backward()
     assert x.grad.tolist() == [0, 0, 0] and y.grad is None
+
+
+def test_a_loss_that_is_the_sum_of_a_result_passes_no_logits_on(compilations):
+    @gradfuse.jit
+    def head(x, w, labels):
+        logits = ops.linear(x, w)
+        entropy = ops.cross_entropy(logits, labels)
+        return entropy + logits.square().mean(), entropy
+
+    head(leaf(10, 16), leaf(50, 16), torch.randint(50, [10]))
+    assert len(compilations) == 2
+    assert not [each for step in compilations for each in step.results if each.sizes]
