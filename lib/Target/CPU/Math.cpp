@@ -96,8 +96,9 @@ Real polynomial(Real x, llvm::ArrayRef<double> coefficients) {
 /// The first `count` terms of the series of e^x.
 llvm::SmallVector<double> getExpSeries(int count) {
   llvm::SmallVector<double> coefficients{1};
-  for (double n = 1, factorial = 1; n < count; factorial *= ++n)
-    coefficients.push_back(1 / factorial);
+  double factorial = 1;
+  for (int n = 1; n < count; ++n)
+    coefficients.push_back(1 / (factorial *= n));
   return coefficients;
 }
 
