@@ -39,7 +39,7 @@ add_library(gradfuse_runtime STATIC
   core/files/Safetensors.cpp
   core/files/SafetensorsHeader.cpp
   cuda/CudaBackend.cpp
-  cuda/CudaProgram.cpp
+  cuda/CudaKernels.cpp
   cuda/Driver.cpp
   cuda/Gpu.cpp
   cuda/PendingWork.cpp

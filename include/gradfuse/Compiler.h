@@ -11,7 +11,7 @@
 
 namespace gradfuse {
 
-/// Which units compute matrix products.
+/// Which units compute GEMMs.
 enum class Matmul : uint8_t {
   Auto,       ///< Tensor cores wherever they can be used.
   TensorCore, ///< The same, and an error wherever they cannot.
@@ -38,15 +38,15 @@ struct CompileOptions {
   /// Keep every rounding where it is written.
   bool strict = false;
   bool fuse = true;
-  /// Also recompute in backward each product that widens its input.
+  /// Also recompute in backward each GEMM that widens its input.
   bool leastMemory = false;
   /// The most that one chunk of a projection's logits may take; 0 is 640 MiB,
   /// or 128 on the CPU.
   int64_t chunkBytes = 0;
   Matmul matmul = Matmul::Auto;
-  /// Let f32 products round their operands to tf32.
+  /// Let f32 GEMMs round their operands to tf32.
   bool tf32 = false;
-  /// A tile to use for every product that it can serve.
+  /// A tile to use for every GEMM that it can serve.
   std::string tile = {};
   /// Mechanisms of sm_90a to replace by their plainer variants: "tma-store",
   /// "multicast", "dependent-launch" and, only to measure it, "gather-fence".

@@ -15,7 +15,7 @@ enum class InstructionSet : uint8_t {
   Baseline, ///< What every processor of its architecture has.
   Avx2,     ///< x86-64-v3.
   Avx512,   ///< x86-64-v4.
-  /// x86-64-v4 with AVX512_BF16, whose products take subnormals for zero.
+  /// x86-64-v4 with AVX512_BF16, whose GEMMs take subnormals for zero.
   Avx512Bf16,
 };
 

@@ -39,7 +39,7 @@ private:
   View getPlace(PlaceAttr place, Type type, ArrayRef<View> results);
   void findGradientsFed(Block &block, ArrayRef<BitVector> ofResults);
   LogicalResult emitBlock(Block &block, ArrayRef<View> results,
-                          function_ref<void(plan::Step)> add);
+                          function_ref<void(plan::Command)> add);
   FailureOr<plan::Repeat> emitLoop(ChunksOp loop);
   LogicalResult emitPhase(func::FuncOp func, ArrayRef<View> results,
                           plan::Phase &into);
@@ -242,8 +242,8 @@ FailureOr<plan::Repeat> PlanEmitter::emitLoop(ChunksOp loop) {
   SmallVector<View> results;
   for (auto [number, result] : llvm::enumerate(loop.getResults()))
     results.push_back(number < carried ? getView(result) : getChunk(result));
-  if (failed(emitBlock(*loop.getBody(), results, [&](plan::Step step) {
-        repeat.body.push_back(std::get<plan::Launch>(std::move(step)));
+  if (failed(emitBlock(*loop.getBody(), results, [&](plan::Command command) {
+        repeat.body.push_back(std::get<plan::Launch>(std::move(command)));
       })))
     return failure();
   return repeat;
@@ -268,7 +268,7 @@ static void describeLaunch(plan::Launch &launch, KernelOp kernel,
 }
 
 LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
-                                     function_ref<void(plan::Step)> add) {
+                                     function_ref<void(plan::Command)> add) {
   for (Operation &op : block.without_terminator()) {
     if (isa<ReshapeOp, ConstantOp>(op))
       continue;
@@ -315,8 +315,8 @@ LogicalResult PlanEmitter::emitPhase(func::FuncOp func, ArrayRef<View> results,
                                      plan::Phase &into) {
   phase = &into;
   workspace.clear();
-  return emitBlock(func.front(), results, [&](plan::Step step) {
-    into.steps.push_back(std::move(step));
+  return emitBlock(func.front(), results, [&](plan::Command command) {
+    into.commands.push_back(std::move(command));
   });
 }
 

@@ -112,7 +112,7 @@ class Step:
         self.target: str = opened.target
         unused = [program.results[index].name for index in missing]
         plan = _make_plan(program, wrt, of, unused, self.target)
-        self._native = _native.Step.load(opened, plan, self._staged)
+        self._native = _native.Operator.load(opened, plan, self._staged)
         self.inputs, self.results, cotangents, self.gradients = (
             [Spec(name, DTYPES[type], sizes) for name, type, sizes in plan.describe(role)]
             for role in (Role.INPUT, Role.RESULT, Role.COTANGENT, Role.GRADIENT)

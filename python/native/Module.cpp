@@ -3,7 +3,7 @@
 
 #include "gradfuse/DLPack.h"
 #include "python/native/Binding.h"
-#include "python/native/Step.h"
+#include "python/native/Operator.h"
 #include "runtime/core/Access.h"
 #include "runtime/core/Layout.h"
 #include "runtime/core/Schedule.h"
@@ -112,7 +112,7 @@ auto describeFlow(const Plan &plan) {
 }
 
 /// The words that forward saves, as a postfix expression of the symbols.
-auto describeSavedWords(const Step &step) {
+auto describeSavedWords(const Operator &callee) {
   using Op = plan::SizeExpr::Op;
   static const std::map<Op, std::string_view> kNames = {
       {Op::Constant, "constant"},
@@ -123,7 +123,7 @@ auto describeSavedWords(const Step &step) {
       {Op::Min, "min"},
       {Op::Max, "max"}};
   const plan::SizeExpr words =
-      ceilDiv(plan::savedBytes(plan::dataOf(step.plan())), 4);
+      ceilDiv(plan::savedBytes(plan::dataOf(callee.plan())), 4);
   std::vector<std::pair<std::string_view, int64_t>> postfix;
   for (const auto [op, value] : words.tokens())
     postfix.emplace_back(kNames.at(op), value);
@@ -159,27 +159,27 @@ void bindPlan(nb::module_ &module) {
       .def("describe_flow", describeFlow);
 }
 
-void bindStep(nb::module_ &module) {
-  nb::class_<Step>(module, "Step")
+void bindOperator(nb::module_ &module) {
+  nb::class_<Operator>(module, "Operator")
       .def_static("load",
                   [](const Device &device, const Plan &plan, bool staged) {
                     const nb::gil_scoped_release release;
-                    return take(Step::load(device, plan, staged));
+                    return take(Operator::load(device, plan, staged));
                   })
       .def_prop_ro("saved_words", describeSavedWords)
-      .def_prop_ro("kept_inputs", &Step::keptInputs)
+      .def_prop_ro("kept_inputs", &Operator::keptInputs)
       .def("forward",
-           [](const Step &step, const nb::list &capsules, nb::handle allocate,
+           [](const Operator &callee, const nb::list &capsules, nb::handle allocate,
               uintptr_t stream, bool check) {
              Exchange exchange(capsules, allocate, stream, check);
-             take(step.forward(exchange.tensors, exchange.host));
+             take(callee.forward(exchange.tensors, exchange.host));
              return exchange.outputs;
            })
-      .def("backward", [](const Step &step, const nb::list &capsules,
+      .def("backward", [](const Operator &callee, const nb::list &capsules,
                           const std::vector<int64_t> &rows, nb::handle allocate,
                           uintptr_t stream, bool check) {
         Exchange exchange(capsules, allocate, stream, check);
-        take(step.backward(exchange.tensors, rows, exchange.host));
+        take(callee.backward(exchange.tensors, rows, exchange.host));
         return exchange.outputs;
       });
 }
@@ -195,5 +195,5 @@ NB_MODULE(_native, module) {
   error.attr("__doc__") = "A program, an argument or its data was refused.";
   bindDevice(module);
   bindPlan(module);
-  bindStep(module);
+  bindOperator(module);
 }

@@ -42,9 +42,9 @@ struct MappedMemory {
 enum class Direction : uint8_t { ToDevice, ToHost, OnDevice };
 
 /// A plan's kernels, loaded.
-class Program {
+class LoadedKernels {
 public:
-  virtual ~Program() = default;
+  virtual ~LoadedKernels() = default;
   virtual Result<void> launch(const plan::Launch &launch, int64_t blocks,
                               const Frame &frame, Stream stream) const = 0;
   /// The same, but it may start before the launch ahead of it has ended.
@@ -56,7 +56,7 @@ public:
   virtual Result<void> copy(const StridedCopy &copy, Stream stream) const = 0;
 };
 
-/// Thread-safe. Its methods, and a `Program`'s, run inside a `Scope`. Those
+/// Thread-safe. Its methods, and those of `LoadedKernels`, run inside a `Scope`. Those
 /// that release something cannot fail: the device is then already lost.
 class Backend {
 public:
@@ -86,7 +86,7 @@ public:
 
   virtual ~Backend() = default;
   virtual const Description &description() const = 0;
-  virtual Result<std::unique_ptr<Program>>
+  virtual Result<std::unique_ptr<LoadedKernels>>
   load(const plan::PlanData &plan) const = 0;
 
   virtual Result<Address> allocate(int64_t bytes) const = 0;

@@ -16,12 +16,12 @@ public:
 
   Result<void> run(const plan::Phase &phase) {
     size_t next = 0;
-    for (const plan::Step &step : phase.steps) {
-      if (const auto *repeat = std::get_if<plan::Repeat>(&step)) {
+    for (const plan::Command &command : phase.commands) {
+      if (const auto *repeat = std::get_if<plan::Repeat>(&command)) {
         GRADFUSE_TRY(run(*repeat, next));
         next += repeat->body.size();
       } else if (call.placement.runs(next++)) {
-        GRADFUSE_TRY(run(std::get<plan::Launch>(step)));
+        GRADFUSE_TRY(run(std::get<plan::Launch>(command)));
       }
     }
     return {};
@@ -52,11 +52,11 @@ private:
       return {};
     if (observer)
       GRADFUSE_TRY(observer->before(name, call.stream));
-    const Program &program = call.program;
+    const LoadedKernels &kernels = call.kernels;
     const Result<void> launched =
         launch.dependent && mayOverlap
-            ? program.launchDependent(launch, *blocks, call.frame, call.stream)
-            : program.launch(launch, *blocks, call.frame, call.stream);
+            ? kernels.launchDependent(launch, *blocks, call.frame, call.stream)
+            : kernels.launch(launch, *blocks, call.frame, call.stream);
     if (!launched)
       return about("kernel " + name, launched.error());
     mayOverlap = observer == nullptr;
@@ -82,7 +82,7 @@ Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call) {
     if (staged.zero)
       GRADFUSE_TRY(call.backend.zero(dense, bytes, call.stream));
     if (staged.copyIn)
-      GRADFUSE_TRY(call.program.copy(
+      GRADFUSE_TRY(call.kernels.copy(
           packing(*call.arguments[staged.tensor], dense), call.stream));
   }
   GRADFUSE_TRY(StepRunner(call).run(phase));
@@ -90,7 +90,7 @@ Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call) {
     const Address dense =
         call.workspace + call.placement.stagingOf(staged.tensor).address;
     if (staged.copyOut)
-      GRADFUSE_TRY(call.program.copy(
+      GRADFUSE_TRY(call.kernels.copy(
           unpacking(dense, *call.arguments[staged.tensor]), call.stream));
   }
   return {};

@@ -13,7 +13,7 @@ namespace gradfuse::runtime {
 
 struct PhaseCall {
   const Backend &backend;
-  const Program &program;
+  const LoadedKernels &kernels;
   const plan::PlanData &plan;
   const Arguments &arguments;
   const Placement &placement;
@@ -22,7 +22,7 @@ struct PhaseCall {
   Stream stream;
 };
 
-/// Packs the staged inputs, runs the steps, and unpacks the staged outputs.
+/// Packs the staged inputs, runs the commands, and unpacks the staged outputs.
 Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call);
 
 /// Hears of each of the plan's launches that this thread makes while it lives.

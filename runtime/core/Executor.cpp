@@ -73,7 +73,7 @@ Executor::~Executor() {
   statuses.clear();
   if (constants.empty)
     backend->free(constants.empty);
-  program.reset();
+  kernels.reset();
 }
 
 Result<std::shared_ptr<Executor>>
@@ -90,9 +90,9 @@ Executor::load(std::shared_ptr<Backend> backend, const Plan &plan) {
   });
   const Backend::Scope scope(*executor->backend);
   GRADFUSE_TRY(scope);
-  auto program = executor->backend->load(plan::dataOf(plan));
-  GRADFUSE_TRY(program);
-  executor->program = *std::move(program);
+  auto kernels = executor->backend->load(plan::dataOf(plan));
+  GRADFUSE_TRY(kernels);
+  executor->kernels = *std::move(kernels);
   GRADFUSE_TRY(executor->uploadConstants());
   GRADFUSE_TRY(executor->statuses.reserve());
   return executor;
@@ -298,7 +298,7 @@ Result<void> Executor::run(CallState &call, const plan::Phase &phase,
   const auto enqueued = usingBlock(savedBlocks, forward.savedBlock, queue, [&] {
     return usingBlock(workspaces, block.get(), queue, [&] {
       return enqueue(phase,
-                     {*backend, *program, schedule.plan, call.arguments,
+                     {*backend, *kernels, schedule.plan, call.arguments,
                       call.placement, call.frame, scratch, queue.stream});
     });
   });

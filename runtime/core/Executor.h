@@ -81,7 +81,7 @@ private:
   const std::shared_ptr<Backend> backend;
   const Plan loaded;
   const Schedule schedule;
-  std::unique_ptr<Program> program;
+  std::unique_ptr<LoadedKernels> kernels;
   Constants constants;
   MemoryPool workspaces, savedBlocks;
   StatusPool statuses;

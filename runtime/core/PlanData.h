@@ -121,17 +121,17 @@ struct Repeat {
   std::vector<Launch> body;
 };
 
-using Step = std::variant<Launch, Repeat>;
+using Command = std::variant<Launch, Repeat>;
 
 struct Phase {
   std::vector<int> workspace; ///< Buffers.
-  std::vector<Step> steps;
+  std::vector<Command> commands;
 };
 
 struct PlanData {
   std::string name;   ///< The entry function's.
   std::string target; ///< "sm_80", "sm_90a", ...
-  /// Those that the tensors' shapes bind, then those of `Repeat` steps.
+  /// Those that the tensors' shapes bind, then those of `Repeat` commands.
   std::vector<std::string> symbols;
   std::vector<TensorSpec> tensors;
   std::vector<Buffer> buffers;

@@ -12,12 +12,12 @@ namespace gradfuse::plan {
 /// In order, with each launch of a `Repeat` once.
 inline std::vector<const Launch *> launchesOf(const Phase &phase) {
   std::vector<const Launch *> launches;
-  for (const Step &step : phase.steps) {
-    if (const auto *repeat = std::get_if<Repeat>(&step))
+  for (const Command &command : phase.commands) {
+    if (const auto *repeat = std::get_if<Repeat>(&command))
       for (const Launch &launch : repeat->body)
         launches.push_back(&launch);
     else
-      launches.push_back(&std::get<Launch>(step));
+      launches.push_back(&std::get<Launch>(command));
   }
   return launches;
 }

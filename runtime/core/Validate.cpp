@@ -174,8 +174,8 @@ private:
                   "its workspace lists a wrong buffer"));
       inWorkspace[buffer] = true;
     }
-    for (size_t i = 0; i < phase.steps.size(); ++i)
-      GRADFUSE_TRY(within("step", i, checkAlternative(phase.steps[i])));
+    for (size_t i = 0; i < phase.commands.size(); ++i)
+      GRADFUSE_TRY(within("command", i, checkAlternative(phase.commands[i])));
     return {};
   }
 

@@ -8,7 +8,7 @@ target_link_libraries(gradfuse_cpu_templates PUBLIC gradfuse_runtime)
 
 add_library(gradfuse_cpu STATIC
   CpuBackend.cpp
-  CpuProgram.cpp
+  CpuKernels.cpp
   HostCompiler.cpp
   Routines.cpp
   ThreadPool.cpp)

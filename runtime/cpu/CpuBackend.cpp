@@ -3,7 +3,7 @@
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Guard.h"
-#include "runtime/cpu/CpuProgram.h"
+#include "runtime/cpu/CpuKernels.h"
 #include "runtime/cpu/ThreadPool.h"
 
 #include <chrono>
@@ -33,12 +33,12 @@ public:
 
   const Description &description() const override { return about; }
 
-  Result<std::unique_ptr<runtime::Program>>
+  Result<std::unique_ptr<runtime::LoadedKernels>>
   load(const plan::PlanData &plan) const override {
     if (plan.target != about.target)
       return makeError(ErrorCode::Unavailable, "the plan is for ", plan.target,
                        " and cannot run on the CPU: compile it for cpu");
-    return cpu::loadCpuProgram(plan, processor, *workers);
+    return cpu::loadCpuKernels(plan, processor, *workers);
   }
 
   Result<Address> allocate(int64_t bytes) const override {

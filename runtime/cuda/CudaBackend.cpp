@@ -1,7 +1,7 @@
 #include "runtime/cuda/CudaBackend.h"
 
 #include "runtime/core/Errors.h"
-#include "runtime/cuda/CudaProgram.h"
+#include "runtime/cuda/CudaKernels.h"
 #include "runtime/cuda/Driver.h"
 #include "runtime/cuda/Gpu.h"
 #include "runtime/cuda/PendingWork.h"
@@ -53,9 +53,9 @@ public:
 
   const Description &description() const override { return described; }
 
-  Result<std::unique_ptr<Program>>
+  Result<std::unique_ptr<LoadedKernels>>
   load(const plan::PlanData &plan) const override {
-    return loadCudaProgram(driver, gpu, plan);
+    return loadCudaKernels(driver, gpu, plan);
   }
 
   Result<Address> allocate(int64_t bytes) const override {

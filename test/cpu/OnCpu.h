@@ -4,7 +4,7 @@
 #include "gradfuse/Cpu.h"
 #include "test/Take.h"
 #include "tools/cli/RandomInputs.h"
-#include "tools/cli/Step.h"
+#include "tools/cli/TrainingStep.h"
 
 #include <gtest/gtest.h>
 
@@ -19,8 +19,8 @@ inline Plan compileForCpu(std::string_view source, bool grad = true) {
 /// The results and gradients of one step, in memory that starts as NaN.
 inline NamedTensors runStep(const Device &device, const Executable &executable,
                             const NamedTensors &inputs) {
-  const cli::Step step =
-      take(cli::Step::create(device, executable, inputs, true));
+  const cli::TrainingStep step =
+      take(cli::TrainingStep::create(device, executable, inputs, true));
   take(step.run());
   return take(step.outputs());
 }

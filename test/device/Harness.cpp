@@ -137,7 +137,7 @@ void Harness::addLaunch(const cuda::KernelTemplate &kernelTemplate,
     launch.writes.push_back(buffer);
   data.kernels.push_back(assembleKernel(
       "kernel" + std::to_string(launch.kernel), kernelTemplate, body, fields));
-  data.forward.steps.emplace_back(std::move(launch));
+  data.forward.commands.emplace_back(std::move(launch));
 }
 
 void Harness::runOnlyBlock(uint64_t block) {

@@ -10,7 +10,7 @@ using Devices = OnSimulator;
 Plan squareFor(const std::string &target, int sharedBytes = 0) {
   plan::PlanData data = squarePlan();
   data.target = target;
-  std::get<plan::Launch>(data.backward.steps[2]).sharedBytes = sharedBytes;
+  std::get<plan::Launch>(data.backward.commands[2]).sharedBytes = sharedBytes;
   return *plan::makePlan(data);
 }
 

@@ -16,7 +16,7 @@ using plan::SizeExpr;
 using Steps = OnSimulator;
 
 plan::Launch &launchAt(plan::Phase &phase, size_t step) {
-  return std::get<plan::Launch>(phase.steps[step]);
+  return std::get<plan::Launch>(phase.commands[step]);
 }
 
 TEST_F(Steps, RunAtAnyTokenCount) {
@@ -158,7 +158,7 @@ TEST_F(Steps, OverwriteAnInputInPlace) {
   addTensor(data, {"new_w", Role::Result, DType::F32, {{3}}, 0});
   data.kernels = {
       loopKernel("halve", "float *w, long long n", "w[i] *= 0.5f;")};
-  data.forward.steps = {launchOver(0, 3, {}, {0})};
+  data.forward.commands = {launchOver(0, 3, {}, {0})};
   const Device device = *open();
   const Executable update = load(device, data);
   EXPECT_EQ(update.plan().signature()[1].overwrites, "w");
@@ -188,7 +188,7 @@ TEST_F(Steps, AScalarCotangentDefaultsToOne) {
                      .type = type,
                      .defaultsToOne = true});
     addTensor(data, {"grad.in", Role::Gradient, type});
-    data.backward.steps = {launchOver(0, byteWidth(type), {2}, {3})};
+    data.backward.commands = {launchOver(0, byteWidth(type), {2}, {3})};
     const Executable layer = load(device, data);
     const Tensor in = upload(device, type, {}, Floats{0});
     const Tensor out = *device.allocate(type, {});
@@ -210,7 +210,7 @@ TEST_F(Steps, RepeatOverChunksWithAConstant) {
       loopKernel("tag", "int *c, int *y, long long n", "y[i] = *c * n + i;")};
   plan::Launch launch = launchOver(0, SizeExpr::symbol(2), {2}, {1});
   launch.arguments[1] = plan::View{1, SizeExpr::symbol(1) * 4};
-  data.forward.steps = {plan::Repeat{SizeExpr::symbol(0), 3, 1, 2, {launch}}};
+  data.forward.commands = {plan::Repeat{SizeExpr::symbol(0), 3, 1, 2, {launch}}};
   const Device device = *open();
   const Tensor x = *device.allocate(DType::I32, {8}),
                y = *device.allocate(DType::I32, {8});
@@ -258,7 +258,7 @@ TEST_F(Steps, PassTensorMapsAndLargeSharedMemory) {
         y[i] = rows > 0 ? tile[i] : -1;
     })cuda"}};
   const SizeExpr rows = SizeExpr::symbol(0);
-  data.forward.steps = {plan::Launch{
+  data.forward.commands = {plan::Launch{
       .kernel = 0,
       .blocks = 1,
       .threads = 1,

@@ -48,7 +48,7 @@ plan::PlanData ranksPlan(int clusterBlocks, int blocksPerSm, int sharedBytes) {
         y[i] = rank;
     })cuda"}};
   const SizeExpr count = SizeExpr::symbol(0);
-  data.forward.steps = {plan::Launch{.kernel = 0,
+  data.forward.commands = {plan::Launch{.kernel = 0,
                                      .blocks = count,
                                      .threads = 1,
                                      .sharedBytes = sharedBytes,
@@ -107,7 +107,7 @@ plan::PlanData chainPlan() {
     launch.dependent = true;
     return launch;
   };
-  data.forward.steps = {next(0, 0), next(64, 0),
+  data.forward.commands = {next(0, 0), next(64, 0),
                         plan::Repeat{2, 1, 0, 1, {next(64, 1)}}};
   return data;
 }
@@ -236,7 +236,7 @@ plan::PlanData boxPlan(DType type, int rowBytes) {
     return plan::TensorMap{{buffer},   type,          {columns, 16},
                            {rowBytes}, {columns, 16}, rowBytes};
   };
-  data.forward.steps = {
+  data.forward.commands = {
       plan::Launch{.kernel = 0,
                    .blocks = 1,
                    .threads = 1,
@@ -282,7 +282,7 @@ TEST_F(Launches, RunTheLeanVariantAlsoFromTheCacheAndFromCubins) {
   };
   data.kernels = {variant("volatile int a[64]; a[*in] = 1; *out = a[*in];")};
   data.kernels[0].leanSource = variant("*out = 2;").source;
-  data.forward.steps = {launchOver(0, 1, {0}, {1})};
+  data.forward.commands = {launchOver(0, 1, {0}, {1})};
   const Plan plan = *plan::makePlan(data);
 
   const Device device = *open();

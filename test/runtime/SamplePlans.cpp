@@ -112,7 +112,7 @@ PlanData identityPlan(DType type, const std::vector<int64_t> &shape) {
   plan.kernels = {loopKernel("identity", "char *in, char *out, long long n",
                              "if (((long long)in | (long long)out) % 16 == 0) "
                              "out[i] = in[i];")};
-  plan.forward.steps = {launchOver(0, plan.buffers[0].bytes, {0}, {1})};
+  plan.forward.commands = {launchOver(0, plan.buffers[0].bytes, {0}, {1})};
   return plan;
 }
 

@@ -115,7 +115,7 @@ TEST(Reports, ShowVariantsClustersAndDependentLaunches) {
        kernel("heavy", "volatile int a[64]; a[x[0]] = 1; *x = a[x[1]];"), "",
        kernel("heavy", "*x = 1;")},
       {"light", kernel("light", "*x = 1;"), "", kernel("light", "*x = 2;")}};
-  data.forward.steps = {
+  data.forward.commands = {
       plan::Launch{.kernel = 0, .blocks = 4, .dependent = true},
       plan::Launch{
           .kernel = 1, .blocks = 4, .clusterBlocks = 2, .dependent = true}};

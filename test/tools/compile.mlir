@@ -46,7 +46,7 @@
 
 // EXPLAIN:      @layer for sm_80, with 1024 tokens
 // EXPLAIN:      forward: 1 launch,
-// EXPLAIN:      reads 32.50 KiB, writes 128.00 KiB, 262.14 kFLOP in products
+// EXPLAIN:      reads 32.50 KiB, writes 128.00 KiB, 262.14 kFLOP in GEMMs
 // EXPLAIN-NEXT: from {{.*}}compile.mlir:[[#@LINE+8]]:8 gf.linear
 // EXPLAIN-NEXT: from {{.*}}compile.mlir:[[#@LINE+8]]:8 gf.gelu
 // EXPLAIN-NEXT: note: tile fma_

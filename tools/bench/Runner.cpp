@@ -11,7 +11,7 @@
 #include "runtime/core/Timing.h"
 #include "runtime/cuda/jit/Jit.h"
 #include "tools/cli/Costs.h"
-#include "tools/cli/Step.h"
+#include "tools/cli/TrainingStep.h"
 
 #include <nlohmann/json.hpp>
 
@@ -199,7 +199,7 @@ private:
     auto inputs = findInputs(request, executable->plan(), *device);
     GRADFUSE_TRY(inputs);
     auto created =
-        cli::Step::create(*device, *executable, *inputs, request.at("poison"));
+        cli::TrainingStep::create(*device, *executable, *inputs, request.at("poison"));
     GRADFUSE_TRY(created);
     GRADFUSE_TRY(executable->prepare(*inputs));
     GRADFUSE_TRY(device->synchronize()); // The script may now drop its own.
@@ -300,7 +300,7 @@ private:
   std::optional<Device> device;
   bool hasClock = false;
   std::optional<Executable> executable;
-  std::optional<cli::Step> step;
+  std::optional<cli::TrainingStep> step;
   std::optional<Saved> saved;
 };
 

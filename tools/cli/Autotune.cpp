@@ -3,7 +3,7 @@
 #include "runtime/core/Errors.h"
 #include "runtime/cuda/jit/Cache.h"
 #include "tools/cli/Devices.h"
-#include "tools/cli/Step.h"
+#include "tools/cli/TrainingStep.h"
 #include "tools/cli/Stopwatch.h"
 
 #include <algorithm>
@@ -18,29 +18,29 @@ constexpr int kTimedSteps = 15;
 /// A smaller gain could be noise.
 constexpr double kLeastGain = 0.005;
 
-/// From a product's key to its tile.
+/// From a GEMM's key to its tile.
 using Choices = std::map<std::string, std::string>;
 
 std::string encode(const Choices &choices) {
   std::string text;
-  for (const auto &[product, tile] : choices)
-    text += product + "\n" + tile + "\n";
+  for (const auto &[gemm, tile] : choices)
+    text += gemm + "\n" + tile + "\n";
   return text;
 }
 
 Choices decode(const std::string &text) {
   Choices choices;
   std::istringstream lines(text);
-  for (std::string product; std::getline(lines, product);)
-    std::getline(lines, choices[product]);
+  for (std::string gemm; std::getline(lines, gemm);)
+    std::getline(lines, choices[gemm]);
   return choices;
 }
 
-/// A product that `choices` do not name gets the model's favourite.
+/// A GEMM that `choices` do not name gets the model's favourite.
 PickTile follow(const Choices &choices) {
-  return [&](const std::string &product,
+  return [&](const std::string &gemm,
              const std::vector<std::string> &tiles) -> size_t {
-    auto choice = choices.find(product);
+    auto choice = choices.find(gemm);
     if (choice == choices.end())
       return 0;
     auto tile = std::ranges::find(tiles, choice->second);
@@ -52,8 +52,8 @@ PickTile follow(const Choices &choices) {
 
 Result<Plan> autotune(const Tuner &tuner) {
   std::map<std::string, std::vector<std::string>> candidates;
-  auto first = tuner.compile([&](const auto &product, const auto &tiles) {
-    candidates.emplace(product, tiles);
+  auto first = tuner.compile([&](const auto &gemm, const auto &tiles) {
+    candidates.emplace(gemm, tiles);
     return size_t{0};
   });
   GRADFUSE_TRY(first);
@@ -69,10 +69,10 @@ Result<Plan> autotune(const Tuner &tuner) {
   Choices best;
   auto bestTime = tuner.time(*first);
   GRADFUSE_TRY(bestTime);
-  for (const auto &[product, tiles] : candidates)
+  for (const auto &[gemm, tiles] : candidates)
     for (size_t i = 1; i < std::min(tiles.size(), kTilesToTry); ++i) {
       Choices trial = best;
-      trial[product] = tiles[i];
+      trial[gemm] = tiles[i];
       auto plan = tuner.compile(follow(trial));
       GRADFUSE_TRY(plan);
       auto time = tuner.time(*plan);
@@ -112,7 +112,7 @@ Result<Plan> autotuneOn(const Device &device, const Source &source,
   tuner.time = [&](const Plan &plan) -> Result<double> {
     auto executable = device.load(plan);
     GRADFUSE_TRY(executable);
-    auto step = Step::create(device, *executable, *inputs);
+    auto step = TrainingStep::create(device, *executable, *inputs);
     GRADFUSE_TRY(step);
     GRADFUSE_TRY(step->run());
     return medianMilliseconds(kTimedSteps,

@@ -1,4 +1,4 @@
-// Chooses each product's tile by timing the whole step, so that what a tile
+// Chooses each GEMM's tile by timing the whole step, so that what a tile
 // costs its neighbours (partial sums, a split of K) counts too.
 #pragma once
 
@@ -20,7 +20,7 @@ struct Tuner {
 };
 
 /// Starts from the model's choices, and tries the next best tiles for one
-/// product after another. The winners are kept in the JIT cache, so a second
+/// GEMM after another. The winners are kept in the JIT cache, so a second
 /// call times nothing.
 Result<Plan> autotune(const Tuner &tuner);
 

@@ -9,7 +9,7 @@ add_library(gradfuse_cli STATIC
   Flags.cpp
   RandomInputs.cpp
   Reference.cpp
-  Step.cpp)
+  TrainingStep.cpp)
 target_link_libraries(gradfuse_cli PUBLIC gradfuse_compiler gradfuse_interpreter)
 target_include_directories(gradfuse_cli SYSTEM PRIVATE ${GRADFUSE_JSON_INCLUDE_DIR})
 set_source_files_properties(Flags.cpp PROPERTIES

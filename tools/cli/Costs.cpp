@@ -25,8 +25,8 @@ public:
   }
 
   void walk(const plan::Phase &phase, bool backward) {
-    for (const plan::Step &step : phase.steps)
-      std::visit([&](const auto &typed) { issue(typed, backward); }, step);
+    for (const plan::Command &command : phase.commands)
+      std::visit([&](const auto &typed) { issue(typed, backward); }, command);
   }
 
   std::vector<IssuedLaunch> launches;

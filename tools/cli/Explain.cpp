@@ -98,7 +98,7 @@ std::string explainLaunch(const plan::PlanData &plan, const Summary &summary,
                                 asBytes(summary.bytesRead), ", writes ",
                                 asBytes(summary.bytesWritten));
   if (summary.matmulFlops)
-    text += ", " + asFlops(summary.matmulFlops) + " in products";
+    text += ", " + asFlops(summary.matmulFlops) + " in GEMMs";
   text += "\n";
   for (const std::string &source : launch.info.sources)
     text += "    from " + source + "\n";

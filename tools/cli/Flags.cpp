@@ -35,29 +35,29 @@ cl::opt<bool> strict("strict", kProgram,
 cl::opt<bool> noFuse("no-fuse", kProgram, cl::desc("Fuse nothing"));
 cl::opt<bool>
     leastMemory("least-memory", kProgram,
-                cl::desc("Recompute the products that widen a tensor"));
+                cl::desc("Recompute the GEMMs that widen a tensor"));
 cl::opt<int64_t> chunkBytes(
     "chunk-bytes", kProgram, cl::value_desc("N"),
     cl::desc("The most that a chunk of logits takes (default: 1280 MiB for a "
-             "head of three products, 640 for one of four, 128 on the CPU)"));
+             "head of three GEMMs, 640 for one of four, 128 on the CPU)"));
 cl::opt<Matmul> matmul(
-    "matmul", kProgram, cl::desc("Which units compute products"),
+    "matmul", kProgram, cl::desc("Which units compute GEMMs"),
     cl::values(clEnumValN(Matmul::Auto, "auto", "Tensor cores if possible"),
                clEnumValN(Matmul::TensorCore, "tensor-core",
                           "Tensor cores, or an error"),
                clEnumValN(Matmul::Scalar, "scalar", "No tensor cores")));
 cl::opt<bool> tf32("tf32", kProgram,
-                   cl::desc("Let f32 products round their operands to tf32"));
+                   cl::desc("Let f32 GEMMs round their operands to tf32"));
 cl::opt<std::string>
     tile("tile", kProgram, cl::value_desc("name"),
-         cl::desc("Use this tile for every product that it can serve"));
+         cl::desc("Use this tile for every GEMM that it can serve"));
 cl::list<std::string>
     without("without", kProgram, cl::CommaSeparated, cl::value_desc("a,b"),
             cl::desc("On sm_90a, do without any of tma-store, multicast, "
                      "dependent-launch and gather-fence"));
 cl::opt<bool>
     autotune("autotune", kProgram,
-             cl::desc("Time each product's best tiles on this machine's GPU"));
+             cl::desc("Time each GEMM's best tiles on this machine's GPU"));
 
 cl::opt<unsigned>
     tokens("tokens", cl::cat(toolFlags()), cl::value_desc("N"),

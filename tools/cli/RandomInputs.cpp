@@ -7,7 +7,7 @@
 #include "runtime/core/Errors.h"
 #include "runtime/core/ShapeBinder.h"
 #include "tools/cli/Reference.h"
-#include "tools/cli/Step.h"
+#include "tools/cli/TrainingStep.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

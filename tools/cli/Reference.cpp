@@ -31,19 +31,19 @@ Precision getPrecision(Value value) {
   return type.isF16() ? Precision::F16 : Precision::F32;
 }
 
-Precision getPrecision(gf::MatmulOp product, const CompileOptions &options) {
-  const Precision operands = getPrecision(product.getLhs());
+Precision getPrecision(gf::MatmulOp gemm, const CompileOptions &options) {
+  const Precision operands = getPrecision(gemm.getLhs());
   if (operands == Precision::F32)
     return options.tf32 ? Precision::Tf32 : Precision::F32;
   return Precision::TensorCoreSum;
 }
 
 /// Unless it is strict, the compiler may round any gradient that follows from a
-/// 16-bit product as that product's cotangent is rounded.
+/// 16-bit GEMM as that GEMM's cotangent is rounded.
 Precision getLoosestGemm(func::FuncOp forward) {
   Precision loosest = Precision::F32;
-  for (gf::MatmulOp product : forward.getOps<gf::MatmulOp>())
-    loosest = std::max(loosest, getPrecision(product.getLhs()));
+  for (gf::MatmulOp gemm : forward.getOps<gf::MatmulOp>())
+    loosest = std::max(loosest, getPrecision(gemm.getLhs()));
   return loosest;
 }
 
@@ -101,8 +101,8 @@ Precisions Reference::findPrecisions(const CompileOptions &options) const {
       Precision inherited = Precision::F32;
       for (Value operand : op.getOperands())
         inherited = std::max(inherited, behind.lookup(operand));
-      if (auto product = dyn_cast<gf::MatmulOp>(op))
-        inherited = std::max(inherited, getPrecision(product, options));
+      if (auto gemm = dyn_cast<gf::MatmulOp>(op))
+        inherited = std::max(inherited, getPrecision(gemm, options));
       // An element that is only moved is not rounded again.
       const bool rounds =
           op.getNumOperands() != 0 && !op.hasTrait<gf::MovesElements>();

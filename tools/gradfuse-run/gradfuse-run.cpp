@@ -10,7 +10,7 @@
 #include "tools/cli/Flags.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/cli/Reference.h"
-#include "tools/cli/Step.h"
+#include "tools/cli/TrainingStep.h"
 #include "tools/cli/Stopwatch.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -183,7 +183,7 @@ Result<Device> openDevice(const std::string &planTarget) {
                                         : openBestDevice(planTarget);
 }
 
-Result<NamedTensors> runOnce(const Step &step) {
+Result<NamedTensors> runOnce(const TrainingStep &step) {
   GRADFUSE_TRY(step.run());
   return step.outputs();
 }
@@ -192,7 +192,7 @@ Result<NamedTensors> runOnce(const Step &step) {
 /// with the interpreter's, and its gradients with finite differences.
 Result<void> check(const Source &source, const CompileOptions &options,
                    const NamedTensors &inputs, const NamedTensors &outputs,
-                   const Step &poisoned) {
+                   const TrainingStep &poisoned) {
   auto reference = Reference::load(source, options);
   GRADFUSE_TRY(reference);
   auto again = runOnce(poisoned);
@@ -247,18 +247,18 @@ Result<NamedTensors> readInputsOf(const Plan &plan) {
 /// Runs `plan`. `checkOutputs` is called only under `--check`.
 Result<void>
 runOnDevice(const Device &device, const Plan &plan, const NamedTensors &inputs,
-            llvm::function_ref<Result<void>(const NamedTensors &, const Step &)>
+            llvm::function_ref<Result<void>(const NamedTensors &, const TrainingStep &)>
                 checkOutputs = nullptr) {
   // Tensors that do not fit are refused before any kernel is compiled.
-  GRADFUSE_TRY(Step::checkTensors(plan, inputs));
+  GRADFUSE_TRY(TrainingStep::checkTensors(plan, inputs));
   auto executable = device.load(plan);
   GRADFUSE_TRY(executable);
-  auto step = Step::create(device, *executable, inputs);
+  auto step = TrainingStep::create(device, *executable, inputs);
   GRADFUSE_TRY(step);
   auto outputs = runOnce(*step);
   GRADFUSE_TRY(outputs);
   if (wantsCheck) {
-    auto poisoned = Step::create(device, *executable, inputs, /*poison=*/true);
+    auto poisoned = TrainingStep::create(device, *executable, inputs, /*poison=*/true);
     GRADFUSE_TRY(poisoned);
     GRADFUSE_TRY(checkOutputs(*outputs, *poisoned));
   }
@@ -291,7 +291,7 @@ Result<void> runSource(const Source &source) {
   if (!savedInputPath.empty())
     GRADFUSE_TRY(saveSafetensors(savedInputPath, *inputs));
   return runOnDevice(*device, *plan, *inputs,
-                     [&](const NamedTensors &outputs, const Step &poisoned) {
+                     [&](const NamedTensors &outputs, const TrainingStep &poisoned) {
                        return check(source, options, *inputs, outputs,
                                     poisoned);
                      });

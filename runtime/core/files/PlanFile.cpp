@@ -57,7 +57,7 @@ auto fields(Is<Launch> auto &x) {
 auto fields(Is<Repeat> auto &x) {
   return std::tie(x.rows, x.chunkRows, x.beginSymbol, x.countSymbol, x.body);
 }
-auto fields(Is<Phase> auto &x) { return std::tie(x.workspace, x.steps); }
+auto fields(Is<Phase> auto &x) { return std::tie(x.workspace, x.commands); }
 auto fields(Is<PlanData> auto &x) {
   return std::tie(x.name, x.target, x.symbols, x.tensors, x.buffers, x.kernels,
                   x.checks, x.forward, x.backward, x.innerDims, x.headers);

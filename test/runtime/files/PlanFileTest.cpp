@@ -14,7 +14,7 @@ namespace {
 
 using namespace plan;
 
-Launch &firstLaunch(Phase &phase) { return std::get<Launch>(phase.steps[0]); }
+Launch &firstLaunch(Phase &phase) { return std::get<Launch>(phase.commands[0]); }
 
 Plan planWithEveryField() {
   PlanData data = squarePlan();
@@ -36,7 +36,7 @@ Plan planWithEveryField() {
   launch.arguments.emplace_back(
       TensorMap{{13, 16}, DType::F16, {8, rows}, {48}, {8, 2}, 32});
   launch.info = {1, 2, 3, {"a.mlir:1:2 gf.mul"}, {"a note"}};
-  data.forward.steps.emplace_back(
+  data.forward.commands.emplace_back(
       Repeat{SizeExpr::symbol(0), 64, 1, 2, {launch}});
   return *makePlan(data);
 }
@@ -63,9 +63,9 @@ void expectEveryField(const Plan &plan,
   EXPECT_EQ(data.innerDims.at(0).factor, 8);
   ASSERT_EQ(data.headers.size(), 1U);
   EXPECT_EQ(data.headers[0].name, header);
-  EXPECT_EQ(std::get<Launch>(data.backward.steps.at(0)).feeds, (Ints{5, 6}));
+  EXPECT_EQ(std::get<Launch>(data.backward.commands.at(0)).feeds, (Ints{5, 6}));
 
-  const auto &repeat = std::get<Repeat>(data.forward.steps.at(2));
+  const auto &repeat = std::get<Repeat>(data.forward.commands.at(2));
   EXPECT_EQ(repeat.chunkRows, 64);
   EXPECT_EQ(repeat.countSymbol, 2);
   const Launch &launch = repeat.body.at(0);
@@ -96,7 +96,7 @@ TEST(PlanFiles, OfTheFirstFormatStillOpenWhole) {
   ASSERT_OK(frozen);
   expectEveryField(*frozen, "status.cuh");
   const PlanData &data = dataOf(*frozen);
-  const auto &launch = std::get<Launch>(data.forward.steps.at(0));
+  const auto &launch = std::get<Launch>(data.forward.commands.at(0));
   EXPECT_EQ(launch.clusterBlocks, 1);
   EXPECT_FALSE(launch.dependent);
   EXPECT_EQ(data.kernels.at(0).leanSource, "");
@@ -199,9 +199,9 @@ TEST(PlanFiles, RefuseAnIntactFileThatMakesNoSense) {
   refuses("phase's workspace",
           [](PlanData &p) { p.backward.workspace.clear(); });
   refuses("grad.w: no launch writes",
-          [](PlanData &p) { p.backward.steps.pop_back(); });
+          [](PlanData &p) { p.backward.commands.pop_back(); });
   refuses("symbols of its own", [](PlanData &p) {
-    p.forward.steps.emplace_back(Repeat{1, 1, 0, 0});
+    p.forward.commands.emplace_back(Repeat{1, 1, 0, 0});
   });
   refuses("ranks", [](PlanData &p) {
     firstLaunch(p.forward).arguments[0] = TensorMap{{X}};

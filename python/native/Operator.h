@@ -24,11 +24,11 @@ struct Host {
   bool check = false;
 };
 
-class Step {
+class Operator {
 public:
   /// With `staged` the caller's tensors are in host memory, which the device
   /// cannot reach. They must then be dense, and each call copies them.
-  static Result<Step> load(const Device &device, const Plan &plan, bool staged);
+  static Result<Operator> load(const Device &device, const Plan &plan, bool staged);
 
   const Plan &plan() const { return executor->plan(); }
   /// The positions of the inputs that backward reads.
@@ -45,7 +45,7 @@ private:
   class Transfer;
   using Enqueue = std::function<Result<runtime::CallHandle>()>;
 
-  Step(Device device, std::shared_ptr<runtime::Executor> executor, bool staged);
+  Operator(Device device, std::shared_ptr<runtime::Executor> executor, bool staged);
   Result<void> finish(const Enqueue &enqueue, const Transfer &transfer,
                       const Host &host) const;
 

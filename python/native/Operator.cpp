@@ -1,4 +1,4 @@
-#include "python/native/Step.h"
+#include "python/native/Operator.h"
 
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
@@ -9,19 +9,19 @@
 namespace gradfuse::python {
 
 /// One call's tensors, as the device sees them.
-class Step::Transfer {
+class Operator::Transfer {
 public:
-  Transfer(const Step &step, const Host &host) : step(step), host(host) {}
+  Transfer(const Operator &callee, const Host &host) : callee(callee), host(host) {}
 
   Result<Tensor> in(const Tensor &tensor) const {
-    return step.staged ? step.device.upload(tensor) : tensor;
+    return callee.staged ? callee.device.upload(tensor) : tensor;
   }
 
   Result<Tensor> out(DType type, const Dims &shape) {
     Tensor tensor = host.output(type, shape);
-    if (!step.staged)
+    if (!callee.staged)
       return tensor;
-    auto twin = step.device.allocate(type, shape);
+    auto twin = callee.device.allocate(type, shape);
     GRADFUSE_TRY(twin);
     pending.emplace_back(*twin, std::move(tensor));
     return twin;
@@ -29,7 +29,7 @@ public:
 
   /// The results or the gradients that a call on `inputs` gives.
   Result<NamedTensors> outputs(TensorRole role, const NamedTensors &inputs) {
-    auto signature = step.plan().signatureFor(inputs);
+    auto signature = callee.plan().signatureFor(inputs);
     GRADFUSE_TRY(signature);
     NamedTensors tensors;
     for (const TensorInfo &info : *signature) {
@@ -44,21 +44,21 @@ public:
 
   /// Null memory leaves the workspace to the executor's pool.
   Memory workspace(int64_t bytes) const {
-    if (step.staged || bytes == 0)
+    if (callee.staged || bytes == 0)
       return {};
     return {host.scratch(DType::I32, inWords(bytes)).data, bytes};
   }
 
   Result<void> copyOut() const {
     for (const auto &[from, to] : pending)
-      GRADFUSE_TRY(step.device.copy(from, to));
+      GRADFUSE_TRY(callee.device.copy(from, to));
     return {};
   }
 
   static Dims inWords(int64_t bytes) { return {(bytes + 3) / 4}; }
 
 private:
-  const Step &step;
+  const Operator &callee;
   const Host &host;
   std::vector<std::pair<Tensor, Tensor>> pending;
 };
@@ -69,7 +69,7 @@ static Result<void> checkCount(size_t found, size_t expected) {
   return {};
 }
 
-Step::Step(Device device, std::shared_ptr<runtime::Executor> executor,
+Operator::Operator(Device device, std::shared_ptr<runtime::Executor> executor,
            bool staged)
     : device(std::move(device)), executor(std::move(executor)), staged(staged) {
   const runtime::Schedule schedule(plan::dataOf(plan()));
@@ -85,7 +85,7 @@ Step::Step(Device device, std::shared_ptr<runtime::Executor> executor,
   }
 }
 
-Result<Step> Step::load(const Device &device, const Plan &plan, bool staged) {
+Result<Operator> Operator::load(const Device &device, const Plan &plan, bool staged) {
   for (const TensorInfo &info : plan.signature()) {
     if (info.accumulates)
       return invalidArgument("the plan adds to '", info.name,
@@ -100,10 +100,10 @@ Result<Step> Step::load(const Device &device, const Plan &plan, bool staged) {
   auto executor =
       runtime::Executor::load(detail::Access::backend(device), plan);
   GRADFUSE_TRY(executor);
-  return Step(device, *std::move(executor), staged);
+  return Operator(device, *std::move(executor), staged);
 }
 
-Result<void> Step::finish(const Enqueue &enqueue, const Transfer &transfer,
+Result<void> Operator::finish(const Enqueue &enqueue, const Transfer &transfer,
                           const Host &host) const {
   const auto run = [&]() -> Result<void> {
     auto call = enqueue();
@@ -117,7 +117,7 @@ Result<void> Step::finish(const Enqueue &enqueue, const Transfer &transfer,
   return status;
 }
 
-Result<void> Step::forward(std::span<const Tensor> inputs,
+Result<void> Operator::forward(std::span<const Tensor> inputs,
                            const Host &host) const {
   GRADFUSE_TRY(checkCount(inputs.size(), inputInfos.size()));
   Transfer transfer(*this, host);
@@ -143,7 +143,7 @@ Result<void> Step::forward(std::span<const Tensor> inputs,
       transfer, host);
 }
 
-Result<void> Step::backward(std::span<const Tensor> tensors,
+Result<void> Operator::backward(std::span<const Tensor> tensors,
                             std::span<const int64_t> rows,
                             const Host &host) const {
   GRADFUSE_TRY(checkCount(rows.size(), inputInfos.size()));

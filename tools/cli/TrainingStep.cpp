@@ -1,4 +1,4 @@
-#include "tools/cli/Step.h"
+#include "tools/cli/TrainingStep.h"
 
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
@@ -28,7 +28,7 @@ Result<Tensor> allocatePoisoned(const Device &device, DType type,
 } // namespace
 
 Result<std::vector<TensorInfo>>
-Step::checkTensors(const Plan &plan, const NamedTensors &tensors) {
+TrainingStep::checkTensors(const Plan &plan, const NamedTensors &tensors) {
   const plan::PlanData &data = plan::dataOf(plan);
   plan::ShapeBinder binder(data);
   std::vector<TensorInfo> signature = plan.signature();
@@ -45,7 +45,7 @@ Step::checkTensors(const Plan &plan, const NamedTensors &tensors) {
   return signature;
 }
 
-Result<Tensor> Step::place(const TensorInfo &info, const NamedTensors &tensors,
+Result<Tensor> TrainingStep::place(const TensorInfo &info, const NamedTensors &tensors,
                            bool poison) const {
   if (!info.overwrites.empty())
     return *find(inputs, info.overwrites);
@@ -55,7 +55,7 @@ Result<Tensor> Step::place(const TensorInfo &info, const NamedTensors &tensors,
                 : device.allocate(info.type, info.shape);
 }
 
-Result<void> Step::poisonMemory() {
+Result<void> TrainingStep::poisonMemory() {
   auto needs = executable.memoryNeeds(inputs);
   GRADFUSE_TRY(needs);
   int64_t workspaceBytes =
@@ -70,14 +70,14 @@ Result<void> Step::poisonMemory() {
   return {};
 }
 
-Result<Step> Step::create(const Device &device, const Executable &executable,
+Result<TrainingStep> TrainingStep::create(const Device &device, const Executable &executable,
                           const NamedTensors &tensors, bool poison) {
   auto signature = checkTensors(executable.plan(), tensors);
   GRADFUSE_TRY(signature);
   // Inputs come first, since a result may take the memory of one.
   std::ranges::sort(*signature, {}, &TensorInfo::role);
 
-  Step step(device, executable);
+  TrainingStep step(device, executable);
   NamedTensors *byRole[] = {&step.inputs, &step.results, &step.cotangents,
                             &step.gradients};
   for (const TensorInfo &info : *signature) {
@@ -92,16 +92,16 @@ Result<Step> Step::create(const Device &device, const Executable &executable,
   return step;
 }
 
-Result<Saved> Step::forward() const {
+Result<Saved> TrainingStep::forward() const {
   return executable.forward(inputs, results, nullptr, memory);
 }
 
-Result<Call> Step::backward(const Saved &saved) const {
+Result<Call> TrainingStep::backward(const Saved &saved) const {
   return executable.backward(saved, cotangents, gradients, nullptr,
                              {.workspace = memory.workspace});
 }
 
-Result<void> Step::issue(bool check) const {
+Result<void> TrainingStep::issue(bool check) const {
   auto saved = forward();
   GRADFUSE_TRY(saved);
   if (check)
@@ -113,14 +113,14 @@ Result<void> Step::issue(bool check) const {
   return check ? done->check() : Result<void>();
 }
 
-Result<void> Step::run() const { return issue(/*check=*/true); }
+Result<void> TrainingStep::run() const { return issue(/*check=*/true); }
 
-Result<void> Step::runUnchecked() const {
+Result<void> TrainingStep::runUnchecked() const {
   GRADFUSE_TRY(issue(/*check=*/false));
   return device.synchronize();
 }
 
-Result<NamedTensors> Step::outputs() const {
+Result<NamedTensors> TrainingStep::outputs() const {
   NamedTensors copies;
   for (const NamedTensors *group : {&results, &gradients})
     for (const auto &[name, tensor] : *group) {
@@ -131,7 +131,7 @@ Result<NamedTensors> Step::outputs() const {
   return copies;
 }
 
-const Tensor *Step::findOutput(std::string_view name) const {
+const Tensor *TrainingStep::findOutput(std::string_view name) const {
   const Tensor *result = find(results, name);
   return result ? result : find(gradients, name);
 }

@@ -1,4 +1,4 @@
-#include "runtime/cpu/CpuProgram.h"
+#include "runtime/cpu/CpuKernels.h"
 
 #include "runtime/core/Validate.h"
 #include "runtime/cpu/Routines.h"
@@ -24,9 +24,9 @@ Result<Word> evaluate(const plan::Argument &argument,
   return malformedKernel();
 }
 
-class CpuProgram final : public runtime::Program {
+class CpuKernels final : public runtime::LoadedKernels {
 public:
-  CpuProgram(NativeCode code, std::vector<Body> bodies, Routines routines,
+  CpuKernels(NativeCode code, std::vector<Body> bodies, Routines routines,
              Workers &workers)
       : code(std::move(code)), bodies(std::move(bodies)), routines(routines),
         workers(workers) {}
@@ -70,8 +70,8 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<runtime::Program>>
-loadCpuProgram(const plan::PlanData &plan, const Processor &processor,
+Result<std::unique_ptr<runtime::LoadedKernels>>
+loadCpuKernels(const plan::PlanData &plan, const Processor &processor,
                Workers &workers) {
   const std::string routinesBitcode = generateRoutines(processor);
   std::vector<std::string_view> bitcodes{routinesBitcode};
@@ -90,7 +90,7 @@ loadCpuProgram(const plan::PlanData &plan, const Processor &processor,
     GRADFUSE_TRY(code->find(i + 1, "epilogue", bodies[i].epilogue));
     GRADFUSE_TRY(code->find(i + 1, "footprint", bodies[i].footprint));
   }
-  return std::unique_ptr<runtime::Program>(std::make_unique<CpuProgram>(
+  return std::unique_ptr<runtime::LoadedKernels>(std::make_unique<CpuKernels>(
       *std::move(code), std::move(bodies), *routines, workers));
 }
 

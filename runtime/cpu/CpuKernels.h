@@ -5,9 +5,9 @@
 
 namespace gradfuse::cpu {
 
-/// `workers` must outlive the program.
-Result<std::unique_ptr<runtime::Program>>
-loadCpuProgram(const plan::PlanData &plan, const Processor &processor,
+/// `workers` must outlive the kernels.
+Result<std::unique_ptr<runtime::LoadedKernels>>
+loadCpuKernels(const plan::PlanData &plan, const Processor &processor,
                Workers &workers);
 
 } // namespace gradfuse::cpu

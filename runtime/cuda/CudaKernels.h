@@ -11,7 +11,7 @@
 namespace gradfuse::runtime {
 
 /// Loads into the current context. `driver` and `gpu` must outlive the result.
-Result<std::unique_ptr<Program>> loadCudaProgram(const Driver &driver,
+Result<std::unique_ptr<LoadedKernels>> loadCudaKernels(const Driver &driver,
                                                  const Gpu &gpu,
                                                  const plan::PlanData &plan);
 

@@ -1,4 +1,4 @@
-#include "runtime/cuda/CudaProgram.h"
+#include "runtime/cuda/CudaKernels.h"
 
 #include "runtime/core/Errors.h"
 #include "runtime/core/PlanWalk.h"
@@ -97,13 +97,13 @@ ClusterShape clusterShapeOf(const plan::Launch &launch) {
           launch.clusterBlocks};
 }
 
-class CudaProgram final : public Program {
+class CudaKernels final : public LoadedKernels {
 public:
-  CudaProgram(const Driver &driver, const Gpu &gpu)
+  CudaKernels(const Driver &driver, const Gpu &gpu)
       : driver(driver), gpu(gpu) {}
-  CudaProgram(const CudaProgram &) = delete;
-  CudaProgram &operator=(const CudaProgram &) = delete;
-  ~CudaProgram() override {
+  CudaKernels(const CudaKernels &) = delete;
+  CudaKernels &operator=(const CudaKernels &) = delete;
+  ~CudaKernels() override {
     const OutsideCapture outside(driver);
     for (CUmodule module : modules)
       driver.callModuleUnload(module);
@@ -320,12 +320,12 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<Program>> loadCudaProgram(const Driver &driver,
+Result<std::unique_ptr<LoadedKernels>> loadCudaKernels(const Driver &driver,
                                                  const Gpu &gpu,
                                                  const plan::PlanData &plan) {
-  auto program = std::make_unique<CudaProgram>(driver, gpu);
-  GRADFUSE_TRY(program->load(plan));
-  return std::unique_ptr<Program>(std::move(program));
+  auto kernels = std::make_unique<CudaKernels>(driver, gpu);
+  GRADFUSE_TRY(kernels->load(plan));
+  return std::unique_ptr<LoadedKernels>(std::move(kernels));
 }
 
 } // namespace gradfuse::runtime

@@ -11,7 +11,7 @@ inline bool isRead(const TensorInfo &tensor) {
 }
 
 /// A forward call and its backward, with all their tensors on the device.
-class Step {
+class TrainingStep {
 public:
   /// The plan's signature at the sizes of `tensors`, which are as for `create`.
   /// Refuses one that is missing or does not fit.
@@ -20,7 +20,7 @@ public:
 
   /// `tensors` are the inputs, cotangents and accumulators, on the host. With
   /// `poison`, all other memory that the calls use starts as NaN.
-  static Result<Step> create(const Device &device, const Executable &executable,
+  static Result<TrainingStep> create(const Device &device, const Executable &executable,
                              const NamedTensors &tensors, bool poison = false);
 
   /// Waits for both calls, and reports a bad value that a kernel met.
@@ -37,7 +37,7 @@ public:
   Result<Call> backward(const Saved &saved) const;
 
 private:
-  Step(Device device, Executable executable)
+  TrainingStep(Device device, Executable executable)
       : device(std::move(device)), executable(std::move(executable)) {}
 
   Result<Tensor> place(const TensorInfo &info, const NamedTensors &tensors,
