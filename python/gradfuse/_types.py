@@ -2,15 +2,10 @@
 
 import torch
 
-from gradfuse._native import Error
+from gradfuse._native import Error, describe_element_types
 
-DTYPES = {
-    "f32": torch.float32,
-    "bf16": torch.bfloat16,
-    "f16": torch.float16,
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "i1": torch.bool,
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, torch_name) for name, torch_name in describe_element_types()
 }
 _SPELLINGS = {dtype: name for name, dtype in DTYPES.items()}
 

@@ -130,6 +130,14 @@ auto describeSavedWords(const Operator &callee) {
   return postfix;
 }
 
+/// From each element type's name in the IR to its name in PyTorch.
+auto describeElementTypes() {
+  std::vector<std::pair<std::string_view, std::string_view>> names;
+  for (const DTypeInfo &row : allDTypes())
+    names.emplace_back(row.name, row.torchName);
+  return names;
+}
+
 void bindDevice(nb::module_ &module) {
   nb::class_<Device>(module, "Device")
       .def_static("cuda",
@@ -193,6 +201,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   const nb::exception<Failure> error(module, "Error", PyExc_RuntimeError);
   error.attr("__doc__") = "A program, an argument or its data was refused.";
+  module.def("describe_element_types", describeElementTypes);
   bindDevice(module);
   bindPlan(module);
   bindOperator(module);

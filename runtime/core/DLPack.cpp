@@ -1,5 +1,6 @@
 #include "gradfuse/DLPack.h"
 
+#include "runtime/core/DTypes.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Strides.h"
 
@@ -9,18 +10,8 @@
 namespace gradfuse::detail {
 namespace {
 
-// The values of DLDeviceType and DLDataTypeCode, which DLPack's ABI fixes.
+// The values of DLDeviceType, which DLPack's ABI fixes.
 constexpr int kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13;
-constexpr int kInt = 0, kFloat = 2, kBfloat = 4, kBool = 6;
-
-struct Encoding {
-  DType type;
-  int code, bits;
-};
-constexpr Encoding kEncodings[] = {
-    {DType::F32, kFloat, 32}, {DType::BF16, kBfloat, 16},
-    {DType::F16, kFloat, 16}, {DType::I32, kInt, 32},
-    {DType::I64, kInt, 64},   {DType::I1, kBool, 8}};
 
 Result<Place> placeOf(const DLPackFields &fields) {
   if (fields.deviceType == kCpu || fields.deviceType == kCudaHost)
@@ -35,12 +26,11 @@ Result<Place> placeOf(const DLPackFields &fields) {
 } // namespace
 
 Result<Tensor> fromDLPackFields(const DLPackFields &fields) {
-  const auto *encoding = std::ranges::find_if(kEncodings, [&](Encoding each) {
-    return each.code == fields.typeCode && each.bits == fields.bits;
+  const auto row = std::ranges::find_if(allDTypes(), [&](const DTypeInfo &each) {
+    return each.dlpackCode == fields.typeCode && each.dlpackBits == fields.bits;
   });
-  if (encoding == std::end(kEncodings) || fields.lanes != 1)
-    return invalidArgument("DLPack tensor: expected f32, bf16, f16, i32, i64 "
-                           "or bool, found type code ",
+  if (row == allDTypes().end() || fields.lanes != 1)
+    return invalidArgument("DLPack tensor: expected ", listDTypes(&DTypeInfo::name), ", found type code ",
                            fields.typeCode, " with ", fields.bits, " bits and ",
                            fields.lanes, " lanes");
   const auto place = placeOf(fields);
@@ -55,7 +45,7 @@ Result<Tensor> fromDLPackFields(const DLPackFields &fields) {
   const auto data = runtime::addressOf(fields.data);
   Tensor tensor{
       .data = reinterpret_cast<void *>(data ? data + fields.byteOffset : 0),
-      .type = encoding->type,
+      .type = row->type,
       .shape = std::span(fields.shape, rank),
       .strides = std::span(fields.strides, fields.strides ? rank : 0),
       .place = *place};
@@ -71,11 +61,9 @@ DLPackFields toDLPackFields(const Tensor &tensor) {
                       .deviceId = tensor.place.ordinal,
                       .lanes = 1,
                       .rank = static_cast<int>(tensor.shape.size())};
-  for (const Encoding &encoding : kEncodings) {
-    if (encoding.type == tensor.type) {
-      fields.typeCode = encoding.code;
-      fields.bits = encoding.bits;
-    }
+  if (isKnown(tensor.type)) {
+    fields.typeCode = info(tensor.type).dlpackCode;
+    fields.bits = info(tensor.type).dlpackBits;
   }
   return fields;
 }

@@ -1,6 +1,7 @@
 #include "runtime/core/Executor.h"
 
 #include "runtime/core/Access.h"
+#include "runtime/core/DTypes.h"
 #include "runtime/core/Enqueue.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Graph.h"
@@ -105,10 +106,11 @@ Result<void> Executor::uploadConstants() {
     image.append(contents).resize(padded(std::ssize(image)));
     return offset;
   };
-  constexpr std::array<uint32_t, 3> kOneBits = {0x3f800000, 0x3f80, 0x3c00};
-  for (size_t type = 0; type < kOneBits.size(); ++type)
-    constants.one[type] = append(
-        {reinterpret_cast<const char *>(&kOneBits[type]), sizeof(uint32_t)});
+  for (const DTypeInfo &row : allDTypes()) {
+    const uint64_t one = bitsOfOne(row);
+    constants.one[static_cast<size_t>(row.type)] =
+        append({reinterpret_cast<const char *>(&one), sizeof one});
+  }
   for (const plan::Buffer &buffer : schedule.plan.buffers)
     constants.buffers.push_back(append(buffer.contents));
 

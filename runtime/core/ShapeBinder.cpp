@@ -29,7 +29,7 @@ std::string typeString(DType type, const Dims &shape) {
   std::string text = "tensor<";
   for (const int64_t size : shape)
     text += size == kDynamicSize ? "?x" : concatText(size, "x");
-  return concatText(text, type <= DType::I1 ? toString(type) : "unknown", ">");
+  return concatText(text, isKnown(type) ? toString(type) : "unknown", ">");
 }
 
 Dims declaredShape(const TensorSpec &spec) {

@@ -58,7 +58,7 @@ std::string toString(Place place) {
 }
 
 Result<void> checkLayout(const Tensor &tensor) {
-  if (tensor.type > DType::I1)
+  if (!isKnown(tensor.type))
     return invalidArgument("unknown element type ",
                            static_cast<int>(tensor.type));
   if (tensor.shape.size() > kMaxRank)

@@ -117,7 +117,7 @@ private:
                          "only a gradient can accumulate"));
     GRADFUSE_TRY(require(!spec.defaultsToOne ||
                              (spec.role == Role::Cotangent &&
-                              spec.shape.empty() && spec.type <= DType::F16),
+                              spec.shape.empty() && isFloat(spec.type)),
                          "only a float scalar cotangent can default to 1"));
     if (spec.overwrites == -1)
       return {};
@@ -277,7 +277,7 @@ private:
                          "a tensor map's ranks are wrong"));
     const int swizzle = map.swizzleBytes;
     GRADFUSE_TRY(
-        require(map.type <= DType::I1 &&
+        require(isKnown(map.type) &&
                     (swizzle == 0 || swizzle == 32 || swizzle == 64 ||
                      swizzle == 128) &&
                     std::ranges::all_of(

@@ -31,11 +31,7 @@ union Parameter {
 };
 
 CUtensorMapDataType mapType(DType type) {
-  constexpr CUtensorMapDataType kTypes[] = {
-      CU_TENSOR_MAP_DATA_TYPE_FLOAT32, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-      CU_TENSOR_MAP_DATA_TYPE_FLOAT16, CU_TENSOR_MAP_DATA_TYPE_INT32,
-      CU_TENSOR_MAP_DATA_TYPE_INT64,   CU_TENSOR_MAP_DATA_TYPE_UINT8};
-  return kTypes[static_cast<int>(type)];
+  return static_cast<CUtensorMapDataType>(info(type).tensorMapType);
 }
 
 CUtensorMapSwizzle mapSwizzle(int bytes) {

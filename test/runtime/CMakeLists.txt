@@ -11,6 +11,7 @@ function(gradfuse_runtime_test name)
 endfunction()
 
 gradfuse_runtime_test(runtime-host-test
+  DTypeTest.cpp
   MemoryPoolTest.cpp
   SizesTest.cpp
   files/PlanFileTest.cpp

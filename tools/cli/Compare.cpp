@@ -26,10 +26,6 @@ constexpr double kNearness = 0.02;
 /// rounding that changes a choice.
 constexpr double kLoosestLimit = 0.1;
 
-bool isFloat(DType type) {
-  return type == DType::F32 || type == DType::BF16 || type == DType::F16;
-}
-
 /// For 16 bits, the most that one rounding can do, and four times that. The
 /// others leave room for what the interpreter does not model: the order of a
 /// sum, how tensor cores round it, and tf32.

@@ -159,7 +159,8 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
         std::ranges::count(given, info.name, &NamedTensor::name))
       continue;
     const Demands &demands = demandsOf[info.name];
-    bool isIndex = info.type == DType::I32 || info.type == DType::I64;
+    const bool isIndex =
+ gradfuse::info(info.type).kind == DTypeKind::SignedInteger;
     if (isIndex && !demands.limit && !demands.isMask)
       return invalidArgument("cannot tell which integers are valid for '",
                              info.name, "'; pass it with --inputs");
@@ -170,7 +171,7 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
     int64_t limit = demands.limit ? valueOf(*demands.limit) : 2;
     if (demands.isOffsets)
       generator.fillOffsets(values.elements, limit);
-    else if (isIndex || info.type == DType::I1)
+    else if (!isFloat(info.type))
       for (gf::Scalar &element : values.elements)
         element.integer = generator.drawBelow(limit);
     else

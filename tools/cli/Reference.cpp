@@ -25,10 +25,12 @@ LogicalResult differentiate(ModuleOp module, const CompileOptions &options) {
 
 /// That of a rounding to `value`'s type.
 Precision getPrecision(Value value) {
-  const Type type = gf::getElementType(value);
-  if (type.isBF16())
-    return Precision::BF16;
-  return type.isF16() ? Precision::F16 : Precision::F32;
+  const DTypeInfo &row = info(gf::getDType(gf::getElementType(value)));
+  if (row.kind != DTypeKind::Float ||
+      row.fractionBits > info(DType::F16).fractionBits)
+    return Precision::F32;
+  return row.fractionBits > info(DType::BF16).fractionBits ? Precision::F16
+                                                           : Precision::BF16;
 }
 
 Precision getPrecision(gf::MatmulOp gemm, const CompileOptions &options) {

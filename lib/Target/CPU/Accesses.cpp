@@ -17,24 +17,43 @@ static llvm::Type *getStoredType(IrBuilder &ir, Value tensor) {
 }
 
 static llvm::Value *fromStored(IrBuilder &ir, llvm::Value *stored, Type type) {
-  if (type.isBF16() || type.isF16())
+  using enum gradfuse::DType;
+  switch (getDType(type)) {
+  case BF16:
+  case F16:
     return cpu::emitWiden(ir, stored, getDType(type));
-  return type.isInteger(1) ? ir.CreateIsNotNull(stored) : stored;
+  case I1:
+    return ir.CreateIsNotNull(stored);
+  case F32:
+  case I32:
+  case I64:
+    return stored;
+  }
+  llvm_unreachable("an element type that the CPU cannot load");
 }
 
 static llvm::Value *toStored(IrBuilder &ir, llvm::Value *value, Type type) {
   const auto like = [&](llvm::Type *element) {
     return value->getType()->getWithNewType(element);
   };
-  if (type.isBF16()) {
+  using enum gradfuse::DType;
+  switch (getDType(type)) {
+  case BF16: {
     llvm::Value *bits =
         ir.CreateBitCast(emitRoundToBf16(ir, value), like(ir.getInt32Ty()));
     return ir.CreateTrunc(ir.CreateLShr(bits, 16), like(ir.getInt16Ty()));
   }
-  if (type.isF16())
+  case F16:
     return ir.CreateBitCast(ir.CreateFPTrunc(value, like(ir.getHalfTy())),
                             like(ir.getInt16Ty()));
-  return type.isInteger(1) ? ir.CreateZExt(value, like(ir.getInt8Ty())) : value;
+  case I1:
+    return ir.CreateZExt(value, like(ir.getInt8Ty()));
+  case F32:
+  case I32:
+  case I64:
+    return value;
+  }
+  llvm_unreachable("an element type that the CPU cannot store");
 }
 
 /// Moves lane i to i * step, with zeros between.

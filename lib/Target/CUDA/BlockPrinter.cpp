@@ -8,8 +8,7 @@ namespace mlir::gf {
 using llvm::formatv;
 
 StringRef getStoredTypeName(Value tensor) {
-  const Type type = getElementTypeOrSelf(tensor);
-  return type.isInteger(1) ? "gf::mask" : getTypeName(type);
+  return gradfuse::info(getDType(getElementTypeOrSelf(tensor))).cudaStorageName;
 }
 
 /// The x of `1 + exp(x)`, or null.

@@ -1,5 +1,7 @@
 #include "lib/Target/CUDA/ScalarOps.h"
 
+#include "dialect/Types/Size.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Format.h"
@@ -10,15 +12,9 @@ namespace mlir::gf {
 using llvm::formatv;
 
 StringRef getTypeName(Type type) {
-  if (type.isBF16())
-    return "gf::bf16";
-  if (type.isF16())
-    return "gf::f16";
-  if (type.isF32())
-    return "float";
-  if (type.isInteger(1))
-    return "bool";
-  return type.isInteger(32) ? "int" : "long long";
+  using gradfuse::DType;
+  const DType stored = type.isIndex() ? DType::I64 : getDType(type);
+  return gradfuse::info(stored).cudaValueName;
 }
 
 std::string printConstant(TypedAttr constant) {

@@ -1,5 +1,6 @@
 #include "gradfuse/Safetensors.h"
 
+#include "runtime/core/DTypes.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Guard.h"
 #include "runtime/core/ShapeBinder.h"
@@ -26,8 +27,7 @@ Result<Tensor> view(const OpenFile &file,
                     const files::SafetensorsEntry &entry) {
   const auto type = files::parseSafetensorsType(entry.dtype);
   if (!type)
-    return invalidArgument("expected f32, bf16, f16, i32, i64 or i1 (BOOL), "
-                           "found ",
+    return invalidArgument("expected ", listDTypes(&DTypeInfo::name), " (", listDTypes(&DTypeInfo::safetensorsName), "), found ",
                            entry.dtype);
   Tensor tensor{.data = file.mapping.data.get() + entry.begin,
                 .type = *type,

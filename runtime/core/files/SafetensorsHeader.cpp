@@ -14,9 +14,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadata = "__metadata__";
-/// By `DType`.
-constexpr std::string_view kTypeNames[] = {"F32", "BF16", "F16",
-                                           "I32", "I64",  "BOOL"};
 
 Error invalidFile(const auto &...parts) {
   return makeError(ErrorCode::InvalidFile, parts...);
@@ -167,10 +164,10 @@ Result<void> checkRanges(const SafetensorsIndex &index, uint64_t dataBytes) {
 } // namespace
 
 std::optional<DType> parseSafetensorsType(std::string_view dtype) {
-  const auto *name = std::ranges::find(kTypeNames, dtype);
-  if (name == std::end(kTypeNames))
-    return std::nullopt;
-  return static_cast<DType>(name - kTypeNames);
+  for (const DTypeInfo &row : allDTypes())
+    if (row.safetensorsName == dtype)
+      return row.type;
+  return std::nullopt;
 }
 
 Result<SafetensorsIndex> readSafetensorsHeader(std::string_view file) {
@@ -208,7 +205,7 @@ writeSafetensorsHeader(const std::vector<const NamedTensor *> &tensors) {
     if (name == kMetadata || header.contains(name))
       return invalidArgument("the name '", name, "' is taken");
     header[name] = {
-        {"dtype", kTypeNames[static_cast<int>(tensor.type)]},
+        {"dtype", info(tensor.type).safetensorsName},
         {"shape", std::vector(tensor.shape.begin(), tensor.shape.end())},
         {"data_offsets", {offset, offset + tensor.byteSize()}}};
     offset += tensor.byteSize();
