@@ -15,6 +15,7 @@ add_library(gradfuse_runtime STATIC
   core/Arguments.cpp
   core/DLPack.cpp
   core/Device.cpp
+  core/Dim.cpp
   core/Enqueue.cpp
   core/Executable.cpp
   core/Executor.cpp

@@ -5,6 +5,7 @@
 #include "gradfuse/Result.h"
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -51,6 +52,9 @@ struct CompileOptions {
   /// Mechanisms of sm_90a to replace by their plainer variants: "tma-store",
   /// "multicast", "dependent-launch" and, only to measure it, "gather-fence".
   std::vector<std::string> without = {};
+  /// From an argument's name to a usual size for each of its `?`, in order. The
+  /// cost models choose for these sizes, and the plan still serves any.
+  std::map<std::string, std::vector<int64_t>> sizeHints = {};
 };
 
 /// Compiles MLIR text or bytecode. An error in the program is reported with its

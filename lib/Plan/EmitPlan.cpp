@@ -96,7 +96,9 @@ View PlanEmitter::addTensor(std::string name, Role role, Type type,
                        .overwrites = overwrites});
   for (const Size size : getSizes(type))
     spec.shape.push_back(
-        {size.factor, size.isStatic() ? -1 : getSymbol(size.symbol)});
+        size.isStatic()
+            ? plan::Dim::constant(size.factor)
+            : plan::Dim::symbol(getSymbol(size.symbol), size.factor));
   if (overwrites >= 0)
     return views.at(entry.forward.getArgument(overwrites));
   return addBuffer({.storage = plan::Storage::Caller,
@@ -125,10 +127,8 @@ View PlanEmitter::getView(Value value) {
 void PlanEmitter::noteCount(Size count) {
   if (count.isStatic() || count.symbol == ChunksOp::kSymbol)
     return;
-  const plan::Dim dim{count.factor, getSymbol(count.symbol)};
-  if (llvm::none_of(data.innerDims, [&](const plan::Dim &known) {
-        return known.symbol == dim.symbol && known.factor >= dim.factor;
-      }))
+  const auto dim = plan::Dim::symbol(getSymbol(count.symbol), count.factor);
+  if (!llvm::is_contained(data.innerDims, dim))
     data.innerDims.push_back(dim);
 }
 
@@ -341,7 +341,7 @@ FailureOr<plan::PlanData> PlanEmitter::emit() {
     views[argument] = addTensor(getArgumentName(forward, number), Role::Input,
                                 argument.getType());
     if (auto op = forward.getArgAttrOfType<StringAttr>(number, kPinnedByAttr))
-      data.tensors.back().pinnedBy = op.str();
+      data.tensors.back().pinnedBy = {op.str()};
   }
   SmallVector<View> results, saved;
   for (OpOperand &use : forward.front().getTerminator()->getOpOperands()) {

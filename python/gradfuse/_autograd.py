@@ -74,7 +74,7 @@ class Gradfuse(torch.autograd.Function):
         ctx.notes = results.pop() if dispatched and keys else note_reads(keys)
         saved = results.pop()
         ctx.save_for_backward(*[inputs[index] for index in step.kept], saved)
-        ctx.step, ctx.rows = step, [each.shape[0] if each.ndim else 0 for each in inputs]
+        ctx.step, ctx.sizes = step, step.get_sizes(inputs)
         ctx.set_materialize_grads(False)
         if not all(step.active):
             pairs = zip(results, step.active, strict=True)
@@ -85,9 +85,9 @@ class Gradfuse(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise Error("gradfuse has no second derivatives, so create_graph must be False")
-        step, rows = ctx.step, ctx.rows
+        step, sizes = ctx.step, ctx.sizes
         program = step.program
-        gradients: list[Tensor | None] = [None] * (1 + len(rows))
+        gradients: list[Tensor | None] = [None] * (1 + len(step.inputs))
         given = [at for at, each in enumerate(cotangents) if each is not None and step.active[at]]
         if not given:
             return tuple(gradients)
@@ -109,9 +109,9 @@ class Gradfuse(torch.autograd.Function):
         tensors += [cotangents[index] for index in given]
 
         if keys or _opaque.needs_dispatch(tensors):
-            found = _opaque.backward(step, tensors, rows, keys, notes)
+            found = _opaque.backward(step, tensors, sizes, keys, notes)
         else:
-            found = step.backward(tensors, rows)
+            found = step.backward(tensors, sizes)
         reached = frozenset().union(*[program.results[index].sources for index in given])
         for index, gradient in zip(step.wrt, found, strict=True):
             if index in reached:

@@ -1,5 +1,6 @@
 """A step's two phases as PyTorch operators, for torch.compile and other dispatch modes."""
 
+import math
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gradfuse._late_reads import check_reads, note_reads
 from gradfuse._native import Error
-from gradfuse._step import Spec, Step
+from gradfuse._step import Size, Spec, Step
 
 # A graph names a step by its key. The step's Function keeps it alive.
 _steps: weakref.WeakValueDictionary[str, Step] = weakref.WeakValueDictionary()
@@ -41,12 +42,12 @@ def forward(step: Step, inputs: Sequence[Tensor], reads: Sequence[str] = ()) -> 
 def backward(
     step: Step,
     tensors: Sequence[Tensor],
-    rows: Sequence[int],
+    sizes: Sequence[int],
     reads: Sequence[str],
     notes: Tensor | None,
 ) -> list[Tensor]:
     _steps[step.key] = step
-    return _backward(step.key, list(tensors), list(rows), " ".join(reads), notes)
+    return _backward(step.key, list(tensors), list(sizes), " ".join(reads), notes)
 
 
 def _find_step(key: str) -> Step:
@@ -69,26 +70,33 @@ def _forward(key: str, inputs: list[Tensor], reads: str = "") -> list[Tensor]:
     return _find_step(key).forward(inputs) + notes
 
 
-@_define("backward", "str key, Tensor[] tensors, SymInt[] rows, str reads='', Tensor? notes=None")
+@_define("backward", "str key, Tensor[] tensors, SymInt[] sizes, str reads='', Tensor? notes=None")
 def _backward(
-    key: str, tensors: list[Tensor], rows: list[int], reads: str = "", notes: Tensor | None = None
+    key: str, tensors: list[Tensor], sizes: list[int], reads: str = "", notes: Tensor | None = None
 ) -> list[Tensor]:
     if notes is not None:
         check_reads(reads.split(), notes.tolist())
-    return _find_step(key).backward(tensors, rows)
+    return _find_step(key).backward(tensors, sizes)
 
 
-def _bind_symbols(step: Step, rows: Sequence[int]) -> dict[int, int]:
-    symbols = {-1: 1}
-    for spec, size in zip(step.inputs, rows, strict=True):
-        for factor, symbol in spec.sizes[:1]:
-            if symbol not in symbols:
-                symbols[symbol] = size // factor
+def _bind_symbols(step: Step, sizes: Sequence[int]) -> dict[int, int]:
+    """Each symbol stands alone, as `factor * symbol + constant`, on some axis."""
+    symbols: dict[int, int] = {}
+    for (index, axis), size in zip(step.dynamic_axes, sizes, strict=True):
+        terms = step.inputs[index].sizes[axis]
+        constant = sum(factor for factor, product in terms if not product)
+        match [(factor, product) for factor, product in terms if product]:
+            case [(factor, [symbol])] if symbol not in symbols:
+                symbols[symbol] = (size - constant) // factor
     return symbols
 
 
+def _evaluate_size(size: Size, symbols: dict[int, int]) -> int:
+    return sum(factor * math.prod(symbols[each] for each in product) for factor, product in size)
+
+
 def _allocate(step: Step, specs: list[Spec], symbols: dict[int, int]) -> list[Tensor]:
-    shapes = ([factor * symbols[symbol] for factor, symbol in spec.sizes] for spec in specs)
+    shapes = ([_evaluate_size(size, symbols) for size in spec.sizes] for spec in specs)
     return [
         torch.empty(shape, dtype=spec.dtype, device=step.device)
         for spec, shape in zip(specs, shapes, strict=True)
@@ -111,7 +119,7 @@ def _describe_forward(key: str, inputs: list[Tensor], reads: str = "") -> list[T
     for spec, each in zip(step.inputs, inputs, strict=True):
         if each.ndim != len(spec.sizes):
             raise Error(f"input '{spec.name}': expected rank {len(spec.sizes)}, found {each.ndim}")
-    symbols = _bind_symbols(step, [each.shape[0] if each.ndim else 0 for each in inputs])
+    symbols = _bind_symbols(step, step.get_sizes(inputs))
     words = _evaluate(step.saved_words, symbols)
     saved = torch.empty([words], dtype=torch.int32, device=step.device)
     notes = [torch.empty(len(reads.split()), dtype=torch.int64, device="cpu")] if reads else []
@@ -120,7 +128,7 @@ def _describe_forward(key: str, inputs: list[Tensor], reads: str = "") -> list[T
 
 @_backward.register_fake
 def _describe_backward(
-    key: str, tensors: list[Tensor], rows: list[int], *_: object
+    key: str, tensors: list[Tensor], sizes: list[int], *_: object
 ) -> list[Tensor]:
     step = _find_step(key)
-    return _allocate(step, step.gradients, _bind_symbols(step, rows))
+    return _allocate(step, step.gradients, _bind_symbols(step, sizes))

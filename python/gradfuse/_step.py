@@ -45,12 +45,16 @@ def read_program(source: bytes, name: str, options: Options) -> Program:
     return Program(source, name, tuple(arguments), results, options)
 
 
+# A sum of terms, of which each is a factor and the symbols that it multiplies.
+Size = list[tuple[int, list[int]]]
+
+
 class Spec(NamedTuple):
-    """A tensor of a signature. Each size is a factor, times a symbol unless that is -1."""
+    """A tensor of a signature."""
 
     name: str
     dtype: torch.dtype
-    sizes: list[tuple[int, int]]
+    sizes: list[Size]
 
 
 def _make_plan(
@@ -117,6 +121,13 @@ class Step:
             [Spec(name, DTYPES[type], sizes) for name, type, sizes in plan.describe(role)]
             for role in (Role.INPUT, Role.RESULT, Role.COTANGENT, Role.GRADIENT)
         )
+        # The input and the axis of each `?`.
+        self.dynamic_axes = [
+            (index, axis)
+            for index, spec in enumerate(self.inputs)
+            for axis, size in enumerate(spec.sizes)
+            if any(symbols for _, symbols in size)
+        ]
         self.saved_words: list[tuple[str, int]] = self._native.saved_words
         self.kept: list[int] = self._native.kept_inputs
         self.differentiated = _find_primals(cotangents, self.results)
@@ -175,10 +186,14 @@ class Step:
                     f"found a {each.layout} one on {each.device}"
                 )
 
-    def backward(self, tensors: Sequence[Tensor], rows: Sequence[int]) -> list[Tensor]:
-        """From the kept inputs, the saved values, the cotangents and each input's first size."""
+    def get_sizes(self, inputs: Sequence[Tensor]) -> list[int]:
+        """That of each `?`, which is all that backward needs of an input it does not read."""
+        return [inputs[index].shape[axis] for index, axis in self.dynamic_axes]
+
+    def backward(self, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
+        """From the kept inputs, the saved values, the cotangents and `get_sizes`."""
         capsules = self._export(tensors, self._backward_names)
-        return self._native.backward(capsules, rows, self._allocate, *self._get_queue())
+        return self._native.backward(capsules, sizes, self._allocate, *self._get_queue())
 
 
 def _find_primals(gradients: list[Spec], primals: list[Spec]) -> list[int]:

@@ -81,17 +81,21 @@ private:
   nb::list scratch;
 };
 
-/// For each tensor of `role`: its name, its type and each size as a factor and
-/// a symbol, or -1.
+/// For each tensor of `role`: its name, its type and each size as a sum of
+/// terms, of which each is a factor and the symbols that it multiplies.
 auto describe(const Plan &plan, TensorRole role) {
-  using Sizes = std::vector<std::pair<int64_t, int>>;
+  using Terms = std::vector<std::pair<int64_t, std::vector<int>>>;
+  using Sizes = std::vector<Terms>;
   std::vector<std::tuple<std::string, std::string_view, Sizes>> described;
   for (const plan::TensorSpec &spec : plan::dataOf(plan).tensors) {
     if (spec.role != role)
       continue;
     Sizes sizes;
-    for (const auto [factor, symbol] : spec.shape)
-      sizes.emplace_back(factor, symbol);
+    for (const plan::Dim &dim : spec.shape) {
+      Terms &terms = sizes.emplace_back();
+      for (const auto &[factor, symbols] : dim.terms)
+        terms.emplace_back(factor, symbols);
+    }
     described.emplace_back(spec.name, toString(spec.type), sizes);
   }
   return described;
@@ -177,17 +181,17 @@ void bindOperator(nb::module_ &module) {
       .def_prop_ro("saved_words", describeSavedWords)
       .def_prop_ro("kept_inputs", &Operator::keptInputs)
       .def("forward",
-           [](const Operator &callee, const nb::list &capsules, nb::handle allocate,
-              uintptr_t stream, bool check) {
+           [](const Operator &callee, const nb::list &capsules,
+              nb::handle allocate, uintptr_t stream, bool check) {
              Exchange exchange(capsules, allocate, stream, check);
              take(callee.forward(exchange.tensors, exchange.host));
              return exchange.outputs;
            })
       .def("backward", [](const Operator &callee, const nb::list &capsules,
-                          const std::vector<int64_t> &rows, nb::handle allocate,
-                          uintptr_t stream, bool check) {
+                          const std::vector<int64_t> &sizes,
+                          nb::handle allocate, uintptr_t stream, bool check) {
         Exchange exchange(capsules, allocate, stream, check);
-        take(callee.backward(exchange.tensors, rows, exchange.host));
+        take(callee.backward(exchange.tensors, sizes, exchange.host));
         return exchange.outputs;
       });
 }

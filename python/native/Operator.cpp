@@ -4,6 +4,7 @@
 #include "runtime/core/Errors.h"
 #include "runtime/core/Schedule.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace gradfuse::python {
@@ -11,7 +12,8 @@ namespace gradfuse::python {
 /// One call's tensors, as the device sees them.
 class Operator::Transfer {
 public:
-  Transfer(const Operator &callee, const Host &host) : callee(callee), host(host) {}
+  Transfer(const Operator &callee, const Host &host)
+      : callee(callee), host(host) {}
 
   Result<Tensor> in(const Tensor &tensor) const {
     return callee.staged ? callee.device.upload(tensor) : tensor;
@@ -70,7 +72,7 @@ static Result<void> checkCount(size_t found, size_t expected) {
 }
 
 Operator::Operator(Device device, std::shared_ptr<runtime::Executor> executor,
-           bool staged)
+                   bool staged)
     : device(std::move(device)), executor(std::move(executor)), staged(staged) {
   const runtime::Schedule schedule(plan::dataOf(plan()));
   const std::vector<TensorInfo> &signature = plan().signature();
@@ -82,10 +84,12 @@ Operator::Operator(Device device, std::shared_ptr<runtime::Executor> executor,
     if (schedule.isReadInBackward[i])
       kept.push_back(inputInfos.size());
     inputInfos.push_back(signature[i]);
+    dynamicAxes += std::ranges::count(signature[i].shape, kDynamicSize);
   }
 }
 
-Result<Operator> Operator::load(const Device &device, const Plan &plan, bool staged) {
+Result<Operator> Operator::load(const Device &device, const Plan &plan,
+                                bool staged) {
   for (const TensorInfo &info : plan.signature()) {
     if (info.accumulates)
       return invalidArgument("the plan adds to '", info.name,
@@ -104,7 +108,7 @@ Result<Operator> Operator::load(const Device &device, const Plan &plan, bool sta
 }
 
 Result<void> Operator::finish(const Enqueue &enqueue, const Transfer &transfer,
-                          const Host &host) const {
+                              const Host &host) const {
   const auto run = [&]() -> Result<void> {
     auto call = enqueue();
     GRADFUSE_TRY(call);
@@ -118,7 +122,7 @@ Result<void> Operator::finish(const Enqueue &enqueue, const Transfer &transfer,
 }
 
 Result<void> Operator::forward(std::span<const Tensor> inputs,
-                           const Host &host) const {
+                               const Host &host) const {
   GRADFUSE_TRY(checkCount(inputs.size(), inputInfos.size()));
   Transfer transfer(*this, host);
   NamedTensors named;
@@ -144,9 +148,11 @@ Result<void> Operator::forward(std::span<const Tensor> inputs,
 }
 
 Result<void> Operator::backward(std::span<const Tensor> tensors,
-                            std::span<const int64_t> rows,
-                            const Host &host) const {
-  GRADFUSE_TRY(checkCount(rows.size(), inputInfos.size()));
+                                std::span<const int64_t> sizes,
+                                const Host &host) const {
+  if (sizes.size() != dynamicAxes)
+    return invalidArgument("expected ", dynamicAxes, " sizes, found ",
+                           sizes.size());
   GRADFUSE_TRY(
       checkCount(tensors.size(), kept.size() + 1 + cotangentInfos.size()));
   Transfer transfer(*this, host);
@@ -160,10 +166,12 @@ Result<void> Operator::backward(std::span<const Tensor> tensors,
 
   NamedTensors inputs, cotangents;
   inputs.reserve(inputInfos.size());
+  auto size = sizes.begin();
   for (size_t i = 0; i < inputInfos.size(); ++i) {
     Tensor layout{.type = inputInfos[i].type, .shape = inputInfos[i].shape};
-    if (!layout.shape.empty())
-      layout.shape[0] = rows[i];
+    for (size_t axis = 0; axis < layout.shape.size(); ++axis)
+      if (layout.shape[axis] == kDynamicSize)
+        layout.shape[axis] = *size++;
     inputs.push_back({inputInfos[i].name, std::move(layout)});
   }
   auto next = given.begin();

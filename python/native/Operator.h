@@ -28,7 +28,8 @@ class Operator {
 public:
   /// With `staged` the caller's tensors are in host memory, which the device
   /// cannot reach. They must then be dense, and each call copies them.
-  static Result<Operator> load(const Device &device, const Plan &plan, bool staged);
+  static Result<Operator> load(const Device &device, const Plan &plan,
+                               bool staged);
 
   const Plan &plan() const { return executor->plan(); }
   /// The positions of the inputs that backward reads.
@@ -37,15 +38,16 @@ public:
   /// Outputs the results, and then the saved values as one tensor of i32.
   Result<void> forward(std::span<const Tensor> inputs, const Host &host) const;
   /// Outputs the gradients. `tensors` are the kept inputs, the saved values and
-  /// the cotangents. `rows` has each input's first size, or 0 for a scalar.
+  /// the cotangents. `sizes` has that of each `?` of the inputs, in order.
   Result<void> backward(std::span<const Tensor> tensors,
-                        std::span<const int64_t> rows, const Host &host) const;
+                        std::span<const int64_t> sizes, const Host &host) const;
 
 private:
   class Transfer;
   using Enqueue = std::function<Result<runtime::CallHandle>()>;
 
-  Operator(Device device, std::shared_ptr<runtime::Executor> executor, bool staged);
+  Operator(Device device, std::shared_ptr<runtime::Executor> executor,
+           bool staged);
   Result<void> finish(const Enqueue &enqueue, const Transfer &transfer,
                       const Host &host) const;
 
@@ -54,6 +56,7 @@ private:
   bool staged;
   std::vector<TensorInfo> inputInfos, cotangentInfos;
   std::vector<size_t> kept;
+  size_t dynamicAxes = 0; ///< Of all the inputs.
 };
 
 } // namespace gradfuse::python

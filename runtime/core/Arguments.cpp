@@ -24,7 +24,7 @@ Extent extentOf(Memory memory) {
 } // namespace
 
 Arguments::Arguments(const Schedule &schedule)
-    : schedule(schedule), binder(schedule.plan),
+    : schedule(schedule), binder(schedule.binder),
       given(schedule.plan.tensors.size()), extents(given.size()) {}
 
 void Arguments::reset() {
@@ -49,17 +49,6 @@ Result<void> Arguments::take(int tensor, const Tensor &value) {
   return {};
 }
 
-Result<void> Arguments::bindShapes(Role role, bool allNeeded) {
-  for (int i = 0; i < std::ssize(given); ++i) {
-    const plan::TensorSpec &spec = schedule.plan.tensors[i];
-    if (spec.role == role && given[i])
-      GRADFUSE_TRY(binder.bind(i, given[i]->type, given[i]->shape));
-    else if (spec.role == role && allNeeded && !plan::isOptional(spec))
-      return plan::missingTensor(spec);
-  }
-  return {};
-}
-
 Result<void> Arguments::bind(Role role, const NamedTensors &tensors,
                              Place place) {
   for (const auto &[name, tensor] : tensors) {
@@ -74,7 +63,13 @@ Result<void> Arguments::bind(Role role, const NamedTensors &tensors,
                              toString(tensor.place));
     GRADFUSE_TRY(take(index, tensor));
   }
-  return bindShapes(role, true);
+  GRADFUSE_TRY(binder.bind(role, given));
+  for (int i = 0; i < std::ssize(given); ++i) {
+    const plan::TensorSpec &spec = schedule.plan.tensors[i];
+    if (spec.role == role && !given[i] && !plan::isOptional(spec))
+      return plan::missingTensor(spec);
+  }
+  return {};
 }
 
 Result<void> Arguments::bindLayouts(const NamedTensors &tensors) {
@@ -92,7 +87,7 @@ Result<void> Arguments::bindLayouts(const NamedTensors &tensors) {
     GRADFUSE_TRY(take(index, tensor));
   }
   for (const Role role : kRoles)
-    GRADFUSE_TRY(bindShapes(role, role == Role::Input));
+    GRADFUSE_TRY(binder.bind(role, given));
   return {};
 }
 

@@ -41,7 +41,6 @@ public:
 
 private:
   Result<void> take(int tensor, const Tensor &value);
-  Result<void> bindShapes(plan::Role role, bool allNeeded);
   Result<void> checkOutput(int output) const;
 
   const Schedule &schedule;

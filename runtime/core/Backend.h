@@ -56,8 +56,9 @@ public:
   virtual Result<void> copy(const StridedCopy &copy, Stream stream) const = 0;
 };
 
-/// Thread-safe. Its methods, and those of `LoadedKernels`, run inside a `Scope`. Those
-/// that release something cannot fail: the device is then already lost.
+/// Thread-safe. Its methods, and those of `LoadedKernels`, run inside a
+/// `Scope`. Those that release something cannot fail: the device is then
+/// already lost.
 class Backend {
 public:
   struct Description {

@@ -26,11 +26,14 @@ Result<Place> placeOf(const DLPackFields &fields) {
 } // namespace
 
 Result<Tensor> fromDLPackFields(const DLPackFields &fields) {
-  const auto row = std::ranges::find_if(allDTypes(), [&](const DTypeInfo &each) {
-    return each.dlpackCode == fields.typeCode && each.dlpackBits == fields.bits;
-  });
+  const auto row =
+      std::ranges::find_if(allDTypes(), [&](const DTypeInfo &each) {
+        return each.dlpackCode == fields.typeCode &&
+               each.dlpackBits == fields.bits;
+      });
   if (row == allDTypes().end() || fields.lanes != 1)
-    return invalidArgument("DLPack tensor: expected ", listDTypes(&DTypeInfo::name), ", found type code ",
+    return invalidArgument("DLPack tensor: expected ",
+                           listDTypes(&DTypeInfo::name), ", found type code ",
                            fields.typeCode, " with ", fields.bits, " bits and ",
                            fields.lanes, " lanes");
   const auto place = placeOf(fields);

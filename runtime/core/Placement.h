@@ -13,7 +13,7 @@ namespace gradfuse::runtime {
 
 /// The part of a plan's device memory that never changes.
 struct Constants {
-  Address empty = 0;               ///< Stands in for whatever has no bytes.
+  Address empty = 0; ///< Stands in for whatever has no bytes.
   std::array<Address, allDTypes().size()> one = {}; ///< 1, by `DType`.
   std::vector<Address> buffers;
 };

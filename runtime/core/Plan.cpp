@@ -15,7 +15,7 @@
 namespace gradfuse {
 
 struct Plan::Impl {
-  explicit Impl(plan::PlanData valid) : data(std::move(valid)) {
+  explicit Impl(plan::PlanData valid) : data(std::move(valid)), binder(data) {
     for (const plan::TensorSpec &spec : data.tensors)
       signature.push_back(
           {.name = spec.name,
@@ -29,6 +29,7 @@ struct Plan::Impl {
   }
 
   plan::PlanData data;
+  plan::ShapeBinder binder; ///< With nothing bound.
   std::vector<TensorInfo> signature;
 };
 
@@ -104,8 +105,8 @@ const std::vector<TensorInfo> &Plan::signature() const {
 Result<std::vector<TensorInfo>>
 Plan::signatureFor(const NamedTensors &inputs) const {
   return guarded([&]() -> Result<std::vector<TensorInfo>> {
-    plan::ShapeBinder binder(impl->data);
-    GRADFUSE_TRY(binder.bindAll(TensorRole::Input, inputs));
+    plan::ShapeBinder binder = impl->binder;
+    GRADFUSE_TRY(binder.bindInputs(inputs));
     std::vector<TensorInfo> signature = impl->signature;
     for (size_t i = 0; i < signature.size(); ++i)
       signature[i].shape = binder.shapeOf(static_cast<int>(i));

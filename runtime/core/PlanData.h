@@ -3,6 +3,7 @@
 
 #include "gradfuse/DType.h"
 #include "gradfuse/Plan.h"
+#include "runtime/core/Dim.h"
 #include "runtime/core/SizeExpr.h"
 
 #include <string>
@@ -10,12 +11,6 @@
 #include <vector>
 
 namespace gradfuse::plan {
-
-/// `factor`, times the value of `symbol` if it has one.
-struct Dim {
-  int64_t factor = 1;
-  int symbol = -1;
-};
 
 using Role = TensorRole;
 
@@ -31,8 +26,10 @@ struct TensorSpec {
   bool accumulates = false;
   /// For a cotangent: the only one, a scalar, which is 1 if not given.
   bool defaultsToOne = false;
-  /// For an input that was written with `?`: the op that made it static.
-  std::string pinnedBy = {};
+  /// For messages, by axis. Either may be short or hold empty strings. The
+  /// first has the op that made a `?` static, and the second the op that ties a
+  /// `?` to another size, as "gf.add at file:line:column".
+  std::vector<std::string> pinnedBy = {}, tiedBy = {};
 };
 
 enum class Storage : uint8_t { Caller, Saved, Workspace, Constant };
@@ -131,16 +128,19 @@ struct Phase {
 struct PlanData {
   std::string name;   ///< The entry function's.
   std::string target; ///< "sm_80", "sm_90a", ...
-  /// Those that the tensors' shapes bind, then those of `Repeat` commands.
+  /// Those that the inputs bind, then those of `Repeat` commands. Each of the
+  /// former stands alone, as `factor * symbol + constant`, on an input's axis.
   std::vector<std::string> symbols;
+  /// The value that the cost models assumed for each symbol. May be short.
+  std::vector<int64_t> hints = {};
   std::vector<TensorSpec> tensors;
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
   /// What each check of device data demands, by the number that it records.
   std::vector<std::string> checks;
   Phase forward, backward;
-  /// Leading dimensions of values inside the program. Like those of `tensors`,
-  /// each must stay under 2^31.
+  /// Sizes of values inside the program. Like the dynamic ones of `tensors`,
+  /// each must come out in [0, 2^31).
   std::vector<Dim> innerDims;
   /// What the kernels include, so that a stored plan outlives changes to
   /// runtime/cuda/device. `makePlan` fills it in.

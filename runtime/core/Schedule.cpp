@@ -15,7 +15,7 @@ std::vector<Schedule::LaunchUse> usesOf(const plan::Phase &phase) {
 } // namespace
 
 Schedule::Schedule(const plan::PlanData &plan)
-    : plan(plan), forward(usesOf(plan.forward)),
+    : plan(plan), binder(plan), forward(usesOf(plan.forward)),
       backward(usesOf(plan.backward)), isOverwritten(plan.tensors.size()),
       isReadInBackward(plan.tensors.size()) {
   for (size_t i = 0; i < plan.tensors.size(); ++i) {

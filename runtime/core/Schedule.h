@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/core/PlanData.h"
+#include "runtime/core/ShapeBinder.h"
 
 #include <array>
 #include <string_view>
@@ -22,6 +23,8 @@ struct Schedule {
   int find(plan::Role role, std::string_view name) const;
 
   const plan::PlanData &plan;
+  /// With nothing bound, for each call to copy.
+  plan::ShapeBinder binder;
   std::vector<LaunchUse> forward, backward;
   /// By tensor.
   std::vector<bool> isOverwritten, isReadInBackward;

@@ -3,6 +3,8 @@
 #include "runtime/core/Errors.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <set>
 
 namespace gradfuse::plan {
 namespace {
@@ -11,11 +13,28 @@ std::string describe(const TensorSpec &spec) {
   return concatText(toString(spec.role), " '", spec.name, "'");
 }
 
-bool matchesStaticParts(const TensorSpec &spec, const Dims &shape) {
-  return std::ranges::equal(spec.shape, shape, [](Dim dim, int64_t size) {
-    return dim.symbol < 0 ? size == dim.factor : size >= 0;
-  });
+/// The entry of a list by axis, which may be short.
+std::string_view atAxis(const std::vector<std::string> &list, size_t axis) {
+  return axis < list.size() ? std::string_view(list[axis]) : "";
 }
+
+/// The values that a symbol may take.
+struct Range {
+  int64_t low = 0, high = kMaxDynamicSize;
+
+  /// Keeps those at which `size` is in [0, 2^31).
+  void narrow(Dim::Linear size) {
+    // Mirrored within that interval, a falling size rises.
+    const int64_t step = std::abs(size.factor);
+    const int64_t start =
+        size.factor > 0 ? size.constant : kMaxDynamicSize - size.constant;
+    if (start < 0)
+      low = std::max(low,
+                     std::min((step - 1 - start) / step, kMaxDynamicSize + 1));
+    high = std::min(
+        high, start > kMaxDynamicSize ? -1 : (kMaxDynamicSize - start) / step);
+  }
+};
 
 } // namespace
 
@@ -35,117 +54,277 @@ std::string typeString(DType type, const Dims &shape) {
 Dims declaredShape(const TensorSpec &spec) {
   std::vector<int64_t> shape;
   shape.reserve(spec.shape.size());
-  for (const Dim dim : spec.shape)
-    shape.push_back(dim.symbol < 0 ? dim.factor : kDynamicSize);
+  for (const Dim &dim : spec.shape)
+    shape.push_back(dim.asConstant().value_or(kDynamicSize));
   return shape;
 }
 
-ShapeBinder::ShapeBinder(std::span<const TensorSpec> specs, size_t symbolCount,
-                         std::span<const Dim> innerDims)
-    : specs(specs), values(symbolCount), boundBy(symbolCount, -1),
-      largestFactor(symbolCount, 1) {
-  const auto note = [&](std::span<const Dim> dims) {
-    for (const auto [factor, symbol] : dims)
-      if (symbol >= 0)
-        largestFactor[symbol] = std::max(largestFactor[symbol], factor);
+/// The plan's sizes, sorted so that a call does little for the usual ones.
+struct ShapeBinder::Rules {
+  /// A static axis has a factor of 0.
+  struct Axis : Dim::Linear {
+    /// Set if the size is neither static nor linear in one symbol.
+    const Dim *compound = nullptr;
   };
-  for (const TensorSpec &spec : specs)
-    note(spec.shape);
-  note(innerDims);
-}
+
+  explicit Rules(const PlanData &plan)
+      : specs(plan.tensors), ranges(plan.symbols.size()) {
+    for (int tensor = 0; tensor < std::ssize(specs); ++tensor) {
+      firstAxes.push_back(axes.size());
+      for (size_t axis = 0; axis < specs[tensor].shape.size(); ++axis) {
+        axes.push_back(note(specs[tensor].shape[axis]));
+        if (axes.back().compound)
+          compoundAxes.push_back({tensor, axis});
+      }
+    }
+    firstAxes.push_back(axes.size());
+    for (const Dim &dim : plan.innerDims)
+      note(dim);
+  }
+
+  Axis note(const Dim &dim) {
+    if (const auto size = dim.asConstant())
+      return {{.constant = *size}};
+    if (const auto linear = dim.asLinear()) {
+      ranges[linear->symbol].narrow(*linear);
+      return {*linear};
+    }
+    compoundDims.push_back(&dim);
+    return {{}, &dim};
+  }
+
+  std::span<const Axis> axesOf(int tensor) const {
+    return {axes.data() + firstAxes[tensor],
+            axes.data() + firstAxes[tensor + 1]};
+  }
+
+  std::span<const TensorSpec> specs;
+  std::vector<Axis> axes;        ///< Of every tensor in turn.
+  std::vector<size_t> firstAxes; ///< By tensor.
+  /// By symbol. Within them every linear size is in range.
+  std::vector<Range> ranges;
+  std::vector<Source> compoundAxes;
+  std::vector<const Dim *> compoundDims; ///< With the inner ones.
+};
+
+ShapeBinder::ShapeBinder(const PlanData &plan)
+    : rules(std::make_shared<Rules>(plan)), values(plan.symbols.size()),
+      sources(plan.symbols.size()) {}
 
 void ShapeBinder::reset() {
   std::ranges::fill(values, 0);
-  std::ranges::fill(boundBy, -1);
+  std::ranges::fill(sources, Source{});
 }
 
-Error ShapeBinder::mismatch(int tensor, DType type, const Dims &shape) const {
-  const TensorSpec &spec = specs[tensor];
-  Dims expected = declaredShape(spec);
-  std::string reason;
-  if (!spec.pinnedBy.empty() && !shape.empty() && !expected.empty() &&
-      shape[0] != expected[0])
-    reason = concatText(" (", spec.pinnedBy, " pins its '?')");
-  for (size_t axis = 0; axis < expected.size(); ++axis) {
-    const auto [factor, symbol] = spec.shape[axis];
-    if (symbol < 0 || boundBy[symbol] < 0)
-      continue;
-    expected[axis] = factor * values[symbol];
-    const int other = boundBy[symbol];
-    if (other != tensor && axis < shape.size() && shape[axis] != expected[axis])
-      reason =
-          concatText(" (to agree with '", specs[other].name, "', which is ",
-                     typeString(specs[other].type, shapeOf(other)), ")");
+/// With `kDynamicSize` for what the symbols that are bound do not determine.
+Dims ShapeBinder::knownShape(int tensor) const {
+  const auto isBound = [&](const Dim::Term &term) {
+    return std::ranges::all_of(
+        term.symbols, [&](int symbol) { return sources[symbol].tensor >= 0; });
+  };
+  std::vector<int64_t> shape;
+  for (const Dim &dim : rules->specs[tensor].shape)
+    shape.push_back(std::ranges::all_of(dim.terms, isBound)
+                        ? std::max(dim.evaluate(values).value_or(kDynamicSize),
+                                   kDynamicSize)
+                        : kDynamicSize);
+  return shape;
+}
+
+/// The tensors that gave `dim`'s symbols their values.
+std::string ShapeBinder::describeSources(const Dim &dim, Given given) const {
+  std::set<int> tensors;
+  for (const Dim::Term &term : dim.terms)
+    for (const int symbol : term.symbols)
+      tensors.insert(sources[symbol].tensor);
+  std::string text;
+  for (const int tensor : tensors) {
+    const TensorSpec &spec = rules->specs[tensor];
+    text +=
+        concatText(text.empty() ? "'" : ", and '", spec.name, "', which is ",
+                   typeString(spec.type, given[tensor] ? given[tensor]->shape
+                                                       : knownShape(tensor)));
   }
+  return text;
+}
+
+/// Why an axis must have the size that it lacks, if its type does not say so.
+std::string ShapeBinder::explainAxis(Source axis, Given given) const {
+  const TensorSpec &spec = rules->specs[axis.tensor];
+  const Dim &dim = spec.shape[axis.axis];
+  if (dim.asConstant()) {
+    const std::string_view op = atAxis(spec.pinnedBy, axis.axis);
+    return op.empty() ? "" : concatText(" (", op, " pins its '?')");
+  }
+  std::string others = describeSources(dim, given);
+  std::string_view op = atAxis(spec.tiedBy, axis.axis);
+  if (const auto linear = dim.asLinear()) {
+    const Source source = sources[linear->symbol];
+    if (source.tensor == axis.tensor)
+      others = concatText("its dimension ", source.axis);
+    // Of two inputs that an op ties, the plan may note it on either.
+    if (op.empty() && spec.role == Role::Input)
+      op = atAxis(rules->specs[source.tensor].tiedBy, source.axis);
+  }
+  return concatText(" (to agree with ", others,
+                    op.empty() ? "" : concatText(", as ", op, " requires"),
+                    ")");
+}
+
+Error ShapeBinder::mismatch(int tensor, const Tensor &value,
+                            Given given) const {
+  const TensorSpec &spec = rules->specs[tensor];
+  const Dims expected = knownShape(tensor);
+  std::string reason;
+  for (size_t axis = 0;
+       axis < std::min(expected.size(), value.shape.size()) && reason.empty();
+       ++axis)
+    if (expected[axis] != kDynamicSize && expected[axis] != value.shape[axis])
+      reason = explainAxis({tensor, axis}, given);
   return invalidArgument(describe(spec), ": expected ",
                          typeString(spec.type, expected), reason, ", found ",
-                         typeString(type, shape));
+                         typeString(value.type, value.shape));
 }
 
-Result<void> ShapeBinder::bindSymbol(int tensor, size_t axis,
-                                     const Dims &shape) {
-  const TensorSpec &spec = specs[tensor];
-  const auto [factor, symbol] = spec.shape[axis];
-  const int64_t size = shape[axis];
-  if (boundBy[symbol] >= 0) {
-    if (size != factor * values[symbol])
-      return mismatch(tensor, spec.type, shape);
-    return {};
+/// Gives a value to the symbol that stands alone on `source`.
+Result<void> ShapeBinder::solveAxis(Source source, const Tensor &value) {
+  const Dim::Linear linear = rules->axesOf(source.tensor)[source.axis];
+  const int64_t size = value.shape[source.axis];
+  const auto refuse = [&](const std::string &demand,
+                          std::string_view remedy = "") {
+    return invalidArgument(describe(rules->specs[source.tensor]),
+                           ": expected dimension ", source.axis, " to be ",
+                           demand, ", found ",
+                           typeString(value.type, value.shape), remedy);
+  };
+  const auto [low, high] = rules->ranges[linear.symbol];
+  const int64_t least = linear.at(linear.factor > 0 ? low : high);
+  const int64_t most = linear.at(linear.factor > 0 ? high : low);
+  constexpr std::string_view kReason =
+      ", so that every size in the program is 0 or more and under 2^31";
+  if (size < least)
+    return refuse(concatText("at least ", least, kReason));
+  if (size > most)
+    return refuse(concatText("at most ", most, kReason), "; split the batch");
+  if ((size - linear.constant) % linear.factor != 0) {
+    const int64_t step = std::abs(linear.factor);
+    return refuse(
+        concatText(least % step ? concatText(least % step, " more than ") : "",
+                   "a multiple of ", step));
   }
-  if (size % factor != 0)
-    return invalidArgument(describe(spec), ": expected dimension ", axis,
-                           " to be a multiple of ", factor, ", found ",
-                           typeString(spec.type, shape));
-  const int64_t limit = kMaxDynamicSize / largestFactor[symbol];
-  if (size / factor > limit)
-    return invalidArgument(describe(spec), ": expected dimension ", axis,
-                           " to be at most ", limit * factor,
-                           ", so that no value has 2^31 rows, found ",
-                           typeString(spec.type, shape), "; split the batch");
-  values[symbol] = size / factor;
-  boundBy[symbol] = tensor;
+  values[linear.symbol] = (size - linear.constant) / linear.factor;
+  sources[linear.symbol] = source;
   return {};
 }
 
-Result<void> ShapeBinder::bind(int tensor, DType type, const Dims &shape) {
-  const TensorSpec &spec = specs[tensor];
-  if (type != spec.type || !matchesStaticParts(spec, shape))
-    return mismatch(tensor, type, shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    if (spec.shape[axis].symbol >= 0)
-      GRADFUSE_TRY(bindSymbol(tensor, axis, shape));
+/// Checks all of a tensor but its compound axes.
+Result<void> ShapeBinder::solve(int tensor, const Tensor &value, Given given) {
+  const std::span<const Rules::Axis> axes = rules->axesOf(tensor);
+  const auto matchesStatic = [](const Rules::Axis &axis, int64_t size) {
+    return axis.factor || axis.compound ? size >= 0 : size == axis.constant;
+  };
+  if (value.type != rules->specs[tensor].type ||
+      !std::ranges::equal(axes, value.shape, matchesStatic))
+    return mismatch(tensor, value, given);
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    const Dim::Linear &linear = axes[axis];
+    if (linear.factor == 0)
+      continue;
+    if (sources[linear.symbol].tensor < 0)
+      GRADFUSE_TRY(solveAxis({tensor, axis}, value));
+    else if (value.shape[axis] != linear.at(values[linear.symbol]))
+      return mismatch(tensor, value, given);
+  }
   return {};
 }
 
-Result<void> ShapeBinder::bindAll(Role role, const NamedTensors &tensors) {
+Result<void> ShapeBinder::checkRanges(Given given) const {
+  for (const Dim *dim : rules->compoundDims) {
+    const std::optional<int64_t> size = dim->evaluate(values);
+    if (!size || *size < 0 || *size > kMaxDynamicSize)
+      return invalidArgument(
+          "expected every size in the program to be 0 or more and under 2^31, "
+          "found ",
+          size ? concatText("one of ", *size) : "one past 64 bits",
+          " that follows from ", describeSources(*dim, given));
+  }
+  return {};
+}
+
+Result<void> ShapeBinder::checkCompoundAxes(std::optional<Role> role,
+                                            Given given) const {
+  for (const auto [tensor, axis] : rules->compoundAxes) {
+    const TensorSpec &spec = rules->specs[tensor];
+    if (given[tensor] && (!role || spec.role == role) &&
+        given[tensor]->shape[axis] != spec.shape[axis].evaluate(values))
+      return mismatch(tensor, *given[tensor], given);
+  }
+  return {};
+}
+
+Result<void> ShapeBinder::bind(Role role, Given given) {
+  for (int tensor = 0; tensor < std::ssize(given); ++tensor) {
+    const TensorSpec &spec = rules->specs[tensor];
+    if (spec.role != role)
+      continue;
+    if (given[tensor])
+      GRADFUSE_TRY(solve(tensor, *given[tensor], given));
+    else if (role == Role::Input)
+      return missingTensor(spec);
+  }
+  if (role == Role::Input)
+    GRADFUSE_TRY(checkRanges(given));
+  return checkCompoundAxes(role, given);
+}
+
+Result<void> ShapeBinder::bindInputs(const NamedTensors &inputs) {
+  const std::span<const TensorSpec> specs = rules->specs;
   std::vector<const Tensor *> given(specs.size());
-  for (const NamedTensor &named : tensors) {
+  for (const NamedTensor &named : inputs) {
     const auto spec = std::ranges::find_if(specs, [&](const TensorSpec &each) {
-      return each.role == role && each.name == named.name;
+      return each.role == Role::Input && each.name == named.name;
     });
     if (spec == specs.end())
-      return unknownTensor(specs, role, named.name);
+      return unknownTensor(specs, Role::Input, named.name);
     if (given[spec - specs.begin()])
       return repeatedTensor(*spec);
     given[spec - specs.begin()] = &named.tensor;
   }
-  for (size_t i = 0; i < specs.size(); ++i) {
-    if (given[i])
-      GRADFUSE_TRY(bind(static_cast<int>(i), given[i]->type, given[i]->shape));
-    else if (specs[i].role == role && !isOptional(specs[i]))
-      return missingTensor(specs[i]);
+  return bind(Role::Input, given);
+}
+
+Result<void> ShapeBinder::bindOrAssume(Given given,
+                                       std::span<const int64_t> assumed) {
+  for (int tensor = 0; tensor < std::ssize(given); ++tensor)
+    if (given[tensor])
+      GRADFUSE_TRY(solve(tensor, *given[tensor], given));
+  for (int tensor = 0; tensor < std::ssize(given); ++tensor) {
+    const std::span<const Rules::Axis> axes = rules->axesOf(tensor);
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      const int symbol = axes[axis].symbol;
+      if (symbol < 0 || sources[symbol].tensor >= 0)
+        continue;
+      const auto [low, high] = rules->ranges[symbol];
+      if (assumed[symbol] < low || assumed[symbol] > high)
+        return invalidArgument(describe(rules->specs[tensor]),
+                               ": expected the '?' of dimension ", axis,
+                               " to stand for ", low, " to ", high, ", found ",
+                               assumed[symbol]);
+      values[symbol] = assumed[symbol];
+      sources[symbol] = {tensor, axis};
+    }
   }
-  return {};
+  GRADFUSE_TRY(checkRanges(given));
+  return checkCompoundAxes(std::nullopt, given);
 }
 
 Dims ShapeBinder::shapeOf(int tensor) const {
-  const std::vector<Dim> &dims = specs[tensor].shape;
-  std::array<int64_t, kMaxRank + 1> shape{};
-  const size_t rank = std::min(dims.size(), shape.size());
-  for (size_t axis = 0; axis < rank; ++axis) {
-    const auto [factor, symbol] = dims[axis];
-    shape[axis] = symbol < 0 ? factor : factor * values[symbol];
-  }
+  std::array<int64_t, kMaxRank> shape{};
+  size_t rank = 0;
+  for (const Rules::Axis &axis : rules->axesOf(tensor))
+    shape[rank++] = axis.compound
+                        ? axis.compound->evaluate(values).value_or(0)
+                        : axis.at(axis.factor ? values[axis.symbol] : 0);
   return std::span<const int64_t>(shape.data(), rank);
 }
 

@@ -4,6 +4,7 @@
 #include "gradfuse/Tensor.h"
 #include "runtime/core/PlanData.h"
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -22,35 +23,59 @@ std::string typeString(DType type, const Dims &shape);
 /// `spec`'s shape, with `kDynamicSize` for each dimension that has a symbol.
 Dims declaredShape(const TensorSpec &spec);
 
-/// Checks tensors' types and shapes against a signature, and learns the values
-/// of its symbols from them. The signature must outlive it.
+/// Checks tensors' types and shapes against a valid plan, which must outlive
+/// it, and learns the values of the plan's symbols from them.
+///
+/// It first solves each axis on which a symbol stands alone, such as `2 * T` or
+/// `S - 1`. With every symbol known it then checks the other axes, such as
+/// `B * S`, so the order of the tensors does not matter.
+///
+/// The constructor studies the plan, and copies share what it found. Binding,
+/// and assigning a binder of the same plan, do not allocate.
 class ShapeBinder {
 public:
-  /// Every symbol in `specs` and `innerDims` is below `symbolCount`.
-  ShapeBinder(std::span<const TensorSpec> specs, size_t symbolCount,
-              std::span<const Dim> innerDims = {});
-  explicit ShapeBinder(const PlanData &plan)
-      : ShapeBinder(plan.tensors, plan.symbols.size(), plan.innerDims) {}
+  /// A call's tensors, by their places in the plan. Null if left out.
+  using Given = std::span<const Tensor *const>;
+
+  explicit ShapeBinder(const PlanData &plan);
 
   /// Forgets every symbol's value.
   void reset();
-  Result<void> bind(int tensor, DType type, const Dims &shape);
-  /// Binds `tensors`, which must be exactly the signature's tensors of `role`.
-  /// Gradients, and a cotangent with a default, may be left out.
-  Result<void> bindAll(Role role, const NamedTensors &tensors);
+  /// Checks those of `given` that have `role`. The inputs come first, and
+  /// `given` must have them all.
+  Result<void> bind(Role role, Given given);
+  /// As `bind`, for exactly the plan's inputs, by name.
+  Result<void> bindInputs(const NamedTensors &inputs);
+  /// Checks all of `given`, which may lack inputs. A symbol that it leaves open
+  /// takes its value from `assumed`, which has one for each symbol.
+  Result<void> bindOrAssume(Given given, std::span<const int64_t> assumed);
 
   /// By number. One that nothing has bound is 0.
   std::span<const int64_t> symbols() const { return values; }
+  /// Valid once the inputs are bound.
   Dims shapeOf(int tensor) const;
 
 private:
-  Result<void> bindSymbol(int tensor, size_t axis, const Dims &shape);
-  Error mismatch(int tensor, DType type, const Dims &shape) const;
+  struct Rules;
+  /// The axis that gave a symbol its value.
+  struct Source {
+    int tensor = -1;
+    size_t axis = 0;
+  };
 
-  std::span<const TensorSpec> specs;
+  Result<void> solve(int tensor, const Tensor &value, Given given);
+  Result<void> solveAxis(Source source, const Tensor &value);
+  Result<void> checkRanges(Given given) const;
+  Result<void> checkCompoundAxes(std::optional<Role> role, Given given) const;
+
+  Error mismatch(int tensor, const Tensor &value, Given given) const;
+  std::string explainAxis(Source axis, Given given) const;
+  std::string describeSources(const Dim &dim, Given given) const;
+  Dims knownShape(int tensor) const;
+
+  std::shared_ptr<const Rules> rules;
   std::vector<int64_t> values;
-  std::vector<int> boundBy;           ///< A tensor, or -1.
-  std::vector<int64_t> largestFactor; ///< By symbol.
+  std::vector<Source> sources;
 };
 
 /// Whether a call may leave the tensor out.

@@ -15,6 +15,7 @@ namespace {
 
 /// The most that every GPU with clusters allows.
 constexpr int kMaxClusterBlocks = 8;
+constexpr int64_t kMaxConstantTerm = int64_t{1} << 61;
 
 Result<void> require(bool condition, std::string_view fault) {
   if (!condition)
@@ -71,16 +72,26 @@ public:
 private:
   static bool mustBeWritten(const TensorSpec &spec) {
     const bool isEmpty = std::ranges::any_of(
-        spec.shape, [](Dim dim) { return dim.factor == 0; });
+        spec.shape, [](const Dim &dim) { return dim.asConstant() == 0; });
     return (spec.role == Role::Result || spec.role == Role::Gradient) &&
            spec.overwrites < 0 && !spec.accumulates && !isEmpty;
   }
 
   Result<void> checkSignature() {
     for (const TensorSpec &spec : plan.tensors)
-      for (const Dim dim : spec.shape)
-        if (spec.role == Role::Input && isIndex(dim.symbol, inScope))
-          inScope[dim.symbol] = true;
+      for (const Dim &dim : spec.shape)
+        if (const auto linear = dim.asLinear();
+            linear && spec.role == Role::Input &&
+            isIndex(linear->symbol, inScope))
+          inScope[linear->symbol] = true;
+    GRADFUSE_TRY(require(plan.hints.size() <= plan.symbols.size() &&
+                             std::ranges::all_of(plan.hints,
+                                                 [](int64_t hint) {
+                                                   return hint >= 0 &&
+                                                          hint <=
+                                                              kMaxDynamicSize;
+                                                 }),
+                         "a size hint has no symbol or is out of range"));
     std::set<std::pair<Role, std::string_view>> names;
     for (const TensorSpec &spec : plan.tensors) {
       GRADFUSE_TRY(within("tensor", spec.name, check(spec)));
@@ -88,29 +99,45 @@ private:
                           require(names.emplace(spec.role, spec.name).second,
                                   "its name is taken")));
     }
-    for (const Dim dim : plan.innerDims)
+    for (const Dim &dim : plan.innerDims) {
       GRADFUSE_TRY(check(dim));
+      GRADFUSE_TRY(require(dim.asConstant().value_or(0) <= kMaxDynamicSize,
+                           "an inner dimension is 2^31 or more"));
+    }
     return {};
   }
 
-  Result<void> check(Dim dim) const {
-    if (dim.symbol == -1)
-      return require(dim.factor >= 0, "a dimension is negative");
-    GRADFUSE_TRY(require(dim.factor >= 1 && dim.factor <= kMaxDynamicSize,
-                         "a dimension's factor is out of range"));
-    return require(isIndex(dim.symbol, inScope) && inScope[dim.symbol],
-                   "a dimension has a symbol that no input binds");
+  /// These bounds keep `Dim::Linear::at` from overflowing.
+  Result<void> check(const Dim &dim) const {
+    int constants = 0;
+    for (const auto &[factor, symbols] : dim.terms) {
+      constants += symbols.empty();
+      const int64_t limit =
+          symbols.empty() ? kMaxConstantTerm : kMaxDynamicSize;
+      GRADFUSE_TRY(require(factor >= -limit && factor <= limit &&
+                               (factor != 0 || symbols.empty()),
+                           "a dimension's factor is out of range"));
+      for (const int symbol : symbols)
+        GRADFUSE_TRY(require(isIndex(symbol, inScope) && inScope[symbol],
+                             "a dimension has a symbol that no input binds"));
+    }
+    GRADFUSE_TRY(require(constants <= 1, "a dimension has two constant terms"));
+    return require(dim.asConstant().value_or(0) >= 0,
+                   "a dimension is negative");
   }
 
   Result<void> check(const TensorSpec &spec) {
     GRADFUSE_TRY(require(spec.role <= Role::Gradient, "unknown role"));
-    std::vector<int64_t> factors;
-    for (const Dim dim : spec.shape) {
+    std::vector<int64_t> staticSizes;
+    for (const Dim &dim : spec.shape) {
       GRADFUSE_TRY(check(dim));
-      factors.push_back(dim.factor);
+      staticSizes.push_back(dim.asConstant().value_or(1));
     }
+    GRADFUSE_TRY(require(std::max(spec.pinnedBy.size(), spec.tiedBy.size()) <=
+                             spec.shape.size(),
+                         "it names an op for an axis that it lacks"));
     const auto layout =
-        runtime::checkLayout({.type = spec.type, .shape = factors});
+        runtime::checkLayout({.type = spec.type, .shape = staticSizes});
     if (!layout)
       return require(false, layout.error().message);
     GRADFUSE_TRY(require(!spec.accumulates || spec.role == Role::Gradient,
@@ -127,11 +154,8 @@ private:
                          "it cannot overwrite that tensor"));
     overwritten[spec.overwrites] = true;
     const TensorSpec &input = plan.tensors[spec.overwrites];
-    const auto same = [](Dim lhs, Dim rhs) {
-      return lhs.factor == rhs.factor && lhs.symbol == rhs.symbol;
-    };
     return require(input.role == Role::Input && input.type == spec.type &&
-                       std::ranges::equal(input.shape, spec.shape, same),
+                       input.shape == spec.shape,
                    "what it overwrites is not an input of its type");
   }
 

@@ -316,9 +316,9 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<LoadedKernels>> loadCudaKernels(const Driver &driver,
-                                                 const Gpu &gpu,
-                                                 const plan::PlanData &plan) {
+Result<std::unique_ptr<LoadedKernels>>
+loadCudaKernels(const Driver &driver, const Gpu &gpu,
+                const plan::PlanData &plan) {
   auto kernels = std::make_unique<CudaKernels>(driver, gpu);
   GRADFUSE_TRY(kernels->load(plan));
   return std::unique_ptr<LoadedKernels>(std::move(kernels));

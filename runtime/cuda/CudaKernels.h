@@ -11,8 +11,8 @@
 namespace gradfuse::runtime {
 
 /// Loads into the current context. `driver` and `gpu` must outlive the result.
-Result<std::unique_ptr<LoadedKernels>> loadCudaKernels(const Driver &driver,
-                                                 const Gpu &gpu,
-                                                 const plan::PlanData &plan);
+Result<std::unique_ptr<LoadedKernels>>
+loadCudaKernels(const Driver &driver, const Gpu &gpu,
+                const plan::PlanData &plan);
 
 } // namespace gradfuse::runtime

@@ -65,10 +65,11 @@ plan::View Harness::allocate(DType type, int64_t elements) {
   const int number = static_cast<int>(tensors.size());
   const std::string name = "buffer" + std::to_string(number);
   tensors.push_back({name, take(device.allocate(type, {1, elements}))});
-  data.tensors.push_back({.name = name,
-                          .role = plan::Role::Result,
-                          .type = type,
-                          .shape = {{1}, {elements}}});
+  data.tensors.push_back(
+      {.name = name,
+       .role = plan::Role::Result,
+       .type = type,
+       .shape = {plan::Dim::constant(1), plan::Dim::constant(elements)}});
   data.buffers.push_back({.storage = plan::Storage::Caller,
                           .bytes = elements * byteWidth(type),
                           .tensor = number});

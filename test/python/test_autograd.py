@@ -275,7 +275,7 @@ def test_the_operators_describe_their_outputs_truly():
     tensors = [*(inputs[index] for index in step.kept), saved, result]
     for op, args in [
         (torch.ops.gradfuse.forward, (step.key, inputs)),
-        (torch.ops.gradfuse.backward, (step.key, tensors, [len(each) for each in inputs])),
+        (torch.ops.gradfuse.backward, (step.key, tensors, step.get_sizes(inputs))),
     ]:
         torch.library.opcheck(op.default, args, test_utils=["test_schema", "test_faketensor"])
 

@@ -13,6 +13,7 @@ endfunction()
 gradfuse_runtime_test(runtime-host-test
   DTypeTest.cpp
   MemoryPoolTest.cpp
+  ShapeBinderTest.cpp
   SizesTest.cpp
   files/PlanFileTest.cpp
   files/SafetensorsTest.cpp

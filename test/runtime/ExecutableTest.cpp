@@ -154,8 +154,9 @@ TEST_F(Steps, ACallerCanSupplyAVersionAndResultsBumpIt) {
 
 TEST_F(Steps, OverwriteAnInputInPlace) {
   plan::PlanData data{.name = "update", .target = "sm_80"};
-  addTensor(data, {"w", Role::Input, DType::F32, {{3}}});
-  addTensor(data, {"new_w", Role::Result, DType::F32, {{3}}, 0});
+  addTensor(data, {"w", Role::Input, DType::F32, {plan::Dim::constant(3)}});
+  addTensor(data,
+            {"new_w", Role::Result, DType::F32, {plan::Dim::constant(3)}, 0});
   data.kernels = {
       loopKernel("halve", "float *w, long long n", "w[i] *= 0.5f;")};
   data.forward.commands = {launchOver(0, 3, {}, {0})};
@@ -201,8 +202,8 @@ TEST_F(Steps, AScalarCotangentDefaultsToOne) {
 TEST_F(Steps, RepeatOverChunksWithAConstant) {
   plan::PlanData data{
       .name = "chunks", .target = "sm_80", .symbols = {"T", "begin", "count"}};
-  addTensor(data, {"x", Role::Input, DType::I32, {{1, 0}}});
-  addTensor(data, {"y", Role::Result, DType::I32, {{1, 0}}});
+  addTensor(data, {"x", Role::Input, DType::I32, {plan::Dim::symbol(0)}});
+  addTensor(data, {"y", Role::Result, DType::I32, {plan::Dim::symbol(0)}});
   data.buffers.push_back({.storage = plan::Storage::Constant,
                           .bytes = 4,
                           .contents = std::string("\x64\0\0\0", 4)});
@@ -210,13 +211,48 @@ TEST_F(Steps, RepeatOverChunksWithAConstant) {
       loopKernel("tag", "int *c, int *y, long long n", "y[i] = *c * n + i;")};
   plan::Launch launch = launchOver(0, SizeExpr::symbol(2), {2}, {1});
   launch.arguments[1] = plan::View{1, SizeExpr::symbol(1) * 4};
-  data.forward.commands = {plan::Repeat{SizeExpr::symbol(0), 3, 1, 2, {launch}}};
+  data.forward.commands = {
+      plan::Repeat{SizeExpr::symbol(0), 3, 1, 2, {launch}}};
   const Device device = *open();
   const Tensor x = *device.allocate(DType::I32, {8}),
                y = *device.allocate(DType::I32, {8});
   ASSERT_OK(load(device, data).forward({{"x", x}}, {{"y", y}}));
   EXPECT_EQ(download<int32_t>(device, y),
             (std::vector{300, 301, 302, 300, 301, 302, 200, 201}));
+}
+
+TEST_F(Steps, TakeSizesThatAreProductsAndOffsetsOnAnyAxis) {
+  // y[b, s] = flat[b * S + s + 1] + x[b, s], for s below S - 1.
+  using plan::Dim;
+  plan::PlanData data{
+      .name = "shift", .target = "sm_80", .symbols = {"B", "S"}};
+  addTensor(data, {"flat", Role::Input, DType::I32, {Dim{{{1, {0, 1}}}}}});
+  addTensor(data,
+            {"x", Role::Input, DType::I32, {Dim::symbol(0), Dim::symbol(1)}});
+  addTensor(data, {"y",
+                   Role::Result,
+                   DType::I32,
+                   {Dim::symbol(0), Dim{{{1, {1}}, {-1, {}}}}}});
+  data.kernels = {loopKernel(
+      "shift", "int *flat, int *x, int *y, long long n, long long width",
+      "y[i] = flat[i + i / width + 1] + x[i + i / width];")};
+  const SizeExpr width = SizeExpr::symbol(1) + -1;
+  plan::Launch launch = launchOver(0, SizeExpr::symbol(0) * width, {0, 1}, {2});
+  launch.arguments.emplace_back(width);
+  data.forward.commands = {launch};
+
+  const Device device = *open();
+  const Executable layer = load(device, data);
+  std::vector values = {1, 2, 3, 10, 20, 30};
+  const auto upload = [&](const Dims &shape) {
+    return *device.upload(
+        {.data = values.data(), .type = DType::I32, .shape = shape});
+  };
+  const Tensor x = upload({2, 3}), y = *device.allocate(DType::I32, {2, 2});
+  ASSERT_OK(layer.forward({{"flat", upload({6})}, {"x", x}}, {{"y", y}}));
+  EXPECT_EQ(download<int32_t>(device, y), (std::vector{3, 5, 30, 50}));
+  EXPECT_ERROR(layer.forward({{"flat", upload({5})}, {"x", x}}, {{"y", y}}),
+               InvalidArgument, "'flat': expected tensor<6xi32>", "'x'");
 }
 
 TEST_F(Steps, CapPersistentKernelsAtTheMultiprocessors) {
@@ -236,8 +272,14 @@ TEST_F(Steps, CapPersistentKernelsAtTheMultiprocessors) {
 TEST_F(Steps, PassTensorMapsAndLargeSharedMemory) {
   configure([](sim::Config &config) { config.arch = 90; });
   plan::PlanData data{.name = "tile", .target = "sm_90a", .symbols = {"T"}};
-  addTensor(data, {"x", Role::Input, DType::F32, {{1, 0}, {8}}});
-  addTensor(data, {"y", Role::Result, DType::F32, {{2}, {4}}});
+  addTensor(data, {"x",
+                   Role::Input,
+                   DType::F32,
+                   {plan::Dim::symbol(0), plan::Dim::constant(8)}});
+  addTensor(data, {"y",
+                   Role::Result,
+                   DType::F32,
+                   {plan::Dim::constant(2), plan::Dim::constant(4)}});
   data.kernels = {{"load_tile", R"cuda(
     struct alignas(64) Map { char bytes[128]; };
     extern "C" __global__ void load_tile(float *y, long long rows,

@@ -38,8 +38,8 @@ protected:
 /// y[i] is the rank in its cluster of the block that took item i.
 plan::PlanData ranksPlan(int clusterBlocks, int blocksPerSm, int sharedBytes) {
   plan::PlanData data{.name = "ranks", .target = "sm_90a", .symbols = {"T"}};
-  addTensor(data, {"x", Role::Input, DType::I32, {{1, 0}}});
-  addTensor(data, {"y", Role::Result, DType::I32, {{1, 0}}});
+  addTensor(data, {"x", Role::Input, DType::I32, {plan::Dim::symbol(0)}});
+  addTensor(data, {"y", Role::Result, DType::I32, {plan::Dim::symbol(0)}});
   data.kernels = {{"ranks", R"cuda(
     extern "C" __global__ void ranks(int *y, long long n) {
       int rank;
@@ -49,12 +49,12 @@ plan::PlanData ranksPlan(int clusterBlocks, int blocksPerSm, int sharedBytes) {
     })cuda"}};
   const SizeExpr count = SizeExpr::symbol(0);
   data.forward.commands = {plan::Launch{.kernel = 0,
-                                     .blocks = count,
-                                     .threads = 1,
-                                     .sharedBytes = sharedBytes,
-                                     .persistentBlocksPerSm = blocksPerSm,
-                                     .clusterBlocks = clusterBlocks,
-                                     .arguments = {plan::View{1}, count}}};
+                                        .blocks = count,
+                                        .threads = 1,
+                                        .sharedBytes = sharedBytes,
+                                        .persistentBlocksPerSm = blocksPerSm,
+                                        .clusterBlocks = clusterBlocks,
+                                        .arguments = {plan::View{1}, count}}};
   return data;
 }
 
@@ -95,8 +95,8 @@ TEST_F(Launches, RefusePartOfACluster) {
 plan::PlanData chainPlan() {
   plan::PlanData data{
       .name = "chain", .target = "sm_90a", .symbols = {"begin", "count"}};
-  addTensor(data, {"x", Role::Input, DType::I32, {{64}}});
-  addTensor(data, {"y", Role::Result, DType::I32, {{64}}});
+  addTensor(data, {"x", Role::Input, DType::I32, {plan::Dim::constant(64)}});
+  addTensor(data, {"y", Role::Result, DType::I32, {plan::Dim::constant(64)}});
   data.kernels = {loopKernel("next", "int *in, int *out, long long n", R"cuda(
     asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -108,7 +108,7 @@ plan::PlanData chainPlan() {
     return launch;
   };
   data.forward.commands = {next(0, 0), next(64, 0),
-                        plan::Repeat{2, 1, 0, 1, {next(64, 1)}}};
+                           plan::Repeat{2, 1, 0, 1, {next(64, 1)}}};
   return data;
 }
 
@@ -203,9 +203,18 @@ TEST_F(Chains, DoNotOverlapWhenObservedOrOnAnOldDriver) {
 plan::PlanData boxPlan(DType type, int rowBytes) {
   const int columns = rowBytes / static_cast<int>(byteWidth(type));
   plan::PlanData data{.name = "box", .target = "sm_90a"};
-  addTensor(data, {"x", Role::Input, type, {{16}, {columns}}});
-  addTensor(data, {"sum", Role::Result, type, {{16}, {columns}}});
-  addTensor(data, {"shown", Role::Result, type, {{16}, {columns}}});
+  addTensor(data, {"x",
+                   Role::Input,
+                   type,
+                   {plan::Dim::constant(16), plan::Dim::constant(columns)}});
+  addTensor(data, {"sum",
+                   Role::Result,
+                   type,
+                   {plan::Dim::constant(16), plan::Dim::constant(columns)}});
+  addTensor(data, {"shown",
+                   Role::Result,
+                   type,
+                   {plan::Dim::constant(16), plan::Dim::constant(columns)}});
   const std::string store =
       type == DType::F32
           ? "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group"

@@ -43,7 +43,8 @@ public:
   bool hasPassed(Event) const override { return caughtUp; }
 
   const Description &description() const override { std::abort(); }
-  Result<std::unique_ptr<LoadedKernels>> load(const plan::PlanData &) const override {
+  Result<std::unique_ptr<LoadedKernels>>
+  load(const plan::PlanData &) const override {
     std::abort();
   }
   Result<Address> allocate(int64_t) const override { std::abort(); }

@@ -11,8 +11,16 @@ using namespace plan;
 
 void addTensor(PlanData &plan, TensorSpec spec) {
   SizeExpr bytes = byteWidth(spec.type);
-  for (const auto [factor, symbol] : spec.shape)
-    bytes = bytes * factor * (symbol < 0 ? 1 : SizeExpr::symbol(symbol));
+  for (const Dim &dim : spec.shape) {
+    SizeExpr size = 0;
+    for (const auto &[factor, symbols] : dim.terms) {
+      SizeExpr term = factor;
+      for (const int symbol : symbols)
+        term = term * SizeExpr::symbol(symbol);
+      size = size + term;
+    }
+    bytes = bytes * size;
+  }
   plan.buffers.push_back({.storage = Storage::Caller,
                           .bytes = bytes,
                           .tensor = static_cast<int>(plan.tensors.size())});
@@ -50,7 +58,7 @@ PlanData squarePlan() {
                 .target = "sm_80",
                 .symbols = {"T"},
                 .checks = {"ids: expected 0 or more"}};
-  const Dim tokens{1, 0}, width{kWidth};
+  const Dim tokens = Dim::symbol(0), width = Dim::constant(kWidth);
   addTensor(plan, {"x", Role::Input, DType::F32, {tokens, width}});
   addTensor(plan, {"w", Role::Input, DType::F32, {width}});
   addTensor(plan, {"ids", Role::Input, DType::I32, {tokens}});
@@ -106,7 +114,7 @@ PlanData identityPlan(DType type, const std::vector<int64_t> &shape) {
   std::vector<Dim> dims;
   dims.reserve(shape.size());
   for (const int64_t size : shape)
-    dims.push_back({size});
+    dims.push_back(Dim::constant(size));
   addTensor(plan, {"in", Role::Input, type, dims});
   addTensor(plan, {"out", Role::Result, type, dims});
   plan.kernels = {loopKernel("identity", "char *in, char *out, long long n",

@@ -1,4 +1,3 @@
-#include "runtime/core/ShapeBinder.h"
 #include "runtime/core/SizeExpr.h"
 #include "runtime/core/Strides.h"
 #include "test/runtime/Support.h"
@@ -34,24 +33,6 @@ TEST(SizeExprs, GiveNothingForWhatHasNoValue) {
   EXPECT_FALSE(SizeExpr::fromPostfix({}));
   EXPECT_FALSE(SizeExpr::fromPostfix({{Constant}, {Add}, {Constant}}));
   EXPECT_FALSE(SizeExpr::fromPostfix({{Constant}, {Constant}}));
-}
-
-TEST(ShapeBinders, KnowMultiplesAndTheirLimit) {
-  const TensorSpec specs[] = {
-      {"rows", Role::Input, DType::BF16, {{2, 0}, {8}}},
-      {"gates", Role::Input, DType::F32, {{1, 0}, {2}}}};
-  const Dim inner[] = {{8, 0}};
-  ShapeBinder binder(specs, 1, inner);
-  EXPECT_ERROR(binder.bind(0, DType::BF16, {95, 8}), InvalidArgument, "'rows'",
-               "multiple of 2");
-  EXPECT_ERROR(binder.bind(1, DType::F32, {1 << 28, 2}), InvalidArgument,
-               "'gates'", "at most 268435455");
-  ASSERT_OK(binder.bind(0, DType::BF16, {94, 8}));
-  EXPECT_EQ(binder.shapeOf(1), (Dims{47, 2}));
-  EXPECT_ERROR(
-      binder.bind(1, DType::F32, {59, 2}), InvalidArgument,
-      "input 'gates': expected tensor<47x2xf32> (to agree with 'rows', "
-      "which is tensor<94x8xbf16>), found tensor<59x2xf32>");
 }
 
 TEST(Strides, NeverMissAnOverlap) {

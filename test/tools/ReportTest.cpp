@@ -105,6 +105,33 @@ constexpr std::array kCases{Case{"experts", "moe.mlir", 5},
 INSTANTIATE_TEST_SUITE_P(Examples, ReportTest, testing::ValuesIn(kCases),
                          [](const auto &info) { return info.param.name; });
 
+TEST(Reports, GiveEachSymbolItsSizeAndShowItsHint) {
+  using plan::Dim;
+  const plan::SizeExpr batch = plan::SizeExpr::symbol(1),
+                       length = plan::SizeExpr::symbol(0);
+  const plan::PlanData data{
+      .name = "f",
+      .target = "cpu",
+      .symbols = {"S", "B"},
+      .hints = {512, 8},
+      .tensors = {{.name = "x",
+                   .shape = {Dim::constant(4), Dim::symbol(1),
+                             Dim{{{1, {0}}, {-1, {}}}}}}},
+      .buffers = {{plan::Storage::Saved, batch * 1000 + length}}};
+  const Costs costs = *computeCosts(data, std::vector<int64_t>{2, 30});
+  EXPECT_EQ(costs.bufferBytes.at(0), 2030);
+  EXPECT_EQ(computeCosts(data, 7)->bufferBytes.at(0), 7007);
+  EXPECT_EQ(
+      nlohmann::json::parse(reportAsJson(data, costs, {}))["tokens"].dump(),
+      "[2,30]");
+  EXPECT_THAT(*explain(data, costs),
+              testing::HasSubstr("with 2x30 tokens\n"
+                                 "  tuned for 8 in dimension 1 of 'x'\n"
+                                 "  tuned for 511 in dimension 2 of 'x'\n"));
+  EXPECT_THAT(computeCosts(data, 0).error().message,
+              testing::HasSubstr("dimension 2 to stand for 1 to"));
+}
+
 TEST(Reports, ShowVariantsClustersAndDependentLaunches) {
   const auto kernel = [](const std::string &name, const std::string &body) {
     return "extern \"C\" __global__ void " + name + "(int *x) {" + body + "}";

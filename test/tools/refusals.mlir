@@ -37,6 +37,16 @@
 // BENCH: --bench: expected at least 1 step, found 0
 // RUN: %{run} %s --device=sim --f64 %{says}=F64
 // F64: --f64 needs --device=ref
+// RUN: %{compile} %s --size-hint=ids %{says}=HINT
+// HINT: --size-hint: expected an argument and its sizes, {{.*}} found 'ids'
+// RUN: %{compile} %s --size-hint=ids=8 --size-hint=ids=9 %{says}=HINT-TWICE
+// HINT-TWICE: --size-hint: 'ids' is given twice
+// RUN: %{compile} %s --size-hint=ids=8x %{says}=SIZES
+// RUN: %{compile} %s --size-hint=ids=-1 %{says}=SIZES
+// RUN: %{compile} %s --tokens=2147483648 %{says}=SIZES
+// SIZES: --{{size-hint|tokens}}: expected sizes from 0 to 2^31 - 1
+// RUN: %{compile} %s --tokens=2x3x4 %{says}=TOKENS
+// TOKENS: --tokens: expected one size, or one for each {{.*}} found 2x3x4
 // RUN: %{run} %s --device=sim --autotune --inputs=in %{says}=TUNE
 // TUNE: --autotune needs a GPU
 

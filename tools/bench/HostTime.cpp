@@ -27,8 +27,9 @@ using StepTensors = std::array<NamedTensors, 4>;
 Result<StepTensors> allocateStep(const Device &device, const Plan &plan) {
   NamedTensors shapes;
   for (TensorInfo info : plan.signature()) {
-    if (!info.shape.empty() && info.shape[0] == kDynamicSize)
-      info.shape[0] = kTokens;
+    for (size_t axis = 0; axis < info.shape.size(); ++axis)
+      if (info.shape[axis] == kDynamicSize)
+        info.shape[axis] = kTokens;
     if (info.role == TensorRole::Input)
       shapes.push_back({info.name, {.type = info.type, .shape = info.shape}});
   }

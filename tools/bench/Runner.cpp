@@ -198,8 +198,8 @@ private:
     step.reset();
     auto inputs = findInputs(request, executable->plan(), *device);
     GRADFUSE_TRY(inputs);
-    auto created =
-        cli::TrainingStep::create(*device, *executable, *inputs, request.at("poison"));
+    auto created = cli::TrainingStep::create(*device, *executable, *inputs,
+                                             request.at("poison"));
     GRADFUSE_TRY(created);
     GRADFUSE_TRY(executable->prepare(*inputs));
     GRADFUSE_TRY(device->synchronize()); // The script may now drop its own.
@@ -264,7 +264,7 @@ private:
   /// plan says it does.
   Result<Json> timeLaunches(const Json &request) {
     const plan::PlanData &data = plan::dataOf(executable->plan());
-    auto costs = cli::computeCosts(data, request.at("tokens"));
+    auto costs = cli::computeCosts(data, request.at("tokens").get<int64_t>());
     GRADFUSE_TRY(costs);
     const int steps = request.at("steps");
     auto times = timeEachLaunch([&]() -> Result<void> {

@@ -3,8 +3,8 @@
 #include "runtime/core/Errors.h"
 #include "runtime/cuda/jit/Cache.h"
 #include "tools/cli/Devices.h"
-#include "tools/cli/TrainingStep.h"
 #include "tools/cli/Stopwatch.h"
+#include "tools/cli/TrainingStep.h"
 
 #include <algorithm>
 #include <map>

@@ -9,6 +9,7 @@ add_library(gradfuse_cli STATIC
   Flags.cpp
   RandomInputs.cpp
   Reference.cpp
+  Tokens.cpp
   TrainingStep.cpp)
 target_link_libraries(gradfuse_cli PUBLIC gradfuse_compiler gradfuse_interpreter)
 target_include_directories(gradfuse_cli SYSTEM PRIVATE ${GRADFUSE_JSON_INCLUDE_DIR})

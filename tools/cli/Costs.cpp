@@ -2,6 +2,7 @@
 
 #include "runtime/core/Errors.h"
 #include "runtime/core/Layout.h"
+#include "runtime/core/ShapeBinder.h"
 
 #include <nlohmann/json.hpp>
 
@@ -15,8 +16,8 @@ constexpr int64_t kMaxReportedLaunches = 1 << 20;
 /// Walks a plan as the runtime would. Remembers a size that overflows.
 class CostWalker {
 public:
-  CostWalker(const plan::PlanData &plan, int64_t tokens)
-      : symbols(plan.symbols.size(), tokens) {}
+  explicit CostWalker(std::vector<int64_t> symbols)
+      : symbols(std::move(symbols)) {}
 
   int64_t evaluate(const plan::SizeExpr &size) {
     std::optional<int64_t> value = size.evaluate(symbols);
@@ -57,17 +58,17 @@ private:
   std::vector<int64_t> symbols;
 };
 
-bool isDynamic(const plan::TensorSpec &spec) {
-  return !spec.shape.empty() && spec.shape[0].symbol >= 0;
-}
-
 } // namespace
 
-Result<Costs> computeCosts(const plan::PlanData &plan, int64_t tokens) {
-  CostWalker walker(plan, tokens);
+Result<Costs> computeCosts(const plan::PlanData &plan, const Tokens &tokens) {
+  const auto symbols = assignSymbols(plan, tokens);
+  GRADFUSE_TRY(symbols);
+  const std::vector<const Tensor *> none(plan.tensors.size());
+  GRADFUSE_TRY(plan::ShapeBinder(plan).bindOrAssume(none, *symbols));
+  CostWalker walker(*symbols);
   Costs costs;
-  if (std::ranges::any_of(plan.tensors, isDynamic))
-    costs.tokens = tokens;
+  for (const FreeSymbol &free : findFreeSymbols(plan))
+    costs.tokens.push_back((*symbols)[free.size.symbol]);
   costs.savedBytes = walker.evaluate(savedBytes(plan));
   costs.forwardWorkspaceBytes =
       walker.evaluate(workspaceBytes(plan, plan.forward));
@@ -104,7 +105,9 @@ std::string reportAsJson(const plan::PlanData &plan, const Costs &costs,
                          std::span<const KernelResources> resources) {
   using Json = nlohmann::ordered_json;
   Json report = {{"name", plan.name}, {"target", plan.target}};
-  if (costs.tokens >= 0)
+  if (costs.tokens.size() == 1)
+    report["tokens"] = costs.tokens.front();
+  else if (!costs.tokens.empty())
     report["tokens"] = costs.tokens;
   report["saved_bytes"] = costs.savedBytes;
   report["workspace_bytes"] =

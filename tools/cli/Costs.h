@@ -1,9 +1,10 @@
-// What a plan issues, and at what cost, for one token count.
+// What a plan issues, and at what cost, for one size of each `?`.
 #pragma once
 
 #include "gradfuse/Result.h"
 #include "runtime/core/PlanData.h"
 #include "runtime/cuda/jit/Jit.h"
+#include "tools/cli/Tokens.h"
 
 #include <span>
 #include <string>
@@ -20,8 +21,8 @@ struct IssuedLaunch {
 };
 
 struct Costs {
-  /// The value given to the symbols, or -1 if every shape is static.
-  int64_t tokens = -1;
+  /// The value of each free symbol. Empty if every shape is static.
+  std::vector<int64_t> tokens;
   int64_t savedBytes = 0;
   int64_t forwardWorkspaceBytes = 0, backwardWorkspaceBytes = 0;
   std::vector<int64_t> bufferBytes; ///< By buffer; 0 unless it is saved.
@@ -29,7 +30,7 @@ struct Costs {
   std::vector<IssuedLaunch> launches;
 };
 
-Result<Costs> computeCosts(const plan::PlanData &plan, int64_t tokens);
+Result<Costs> computeCosts(const plan::PlanData &plan, const Tokens &tokens);
 
 /// What ptxas says of the variant of a kernel that the JIT takes.
 struct KernelResources : jit::Resources {

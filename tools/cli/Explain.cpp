@@ -115,6 +115,15 @@ std::string explainLaunch(const plan::PlanData &plan, const Summary &summary,
   return text;
 }
 
+std::string explainHints(const plan::PlanData &plan) {
+  std::string text;
+  for (const auto &[size, input, axis] : findFreeSymbols(plan))
+    if (size.symbol < std::ssize(plan.hints))
+      text += concatText("  tuned for ", size.at(plan.hints[size.symbol]),
+                         " in dimension ", axis, " of '", input->name, "'\n");
+  return text;
+}
+
 /// A Graphviz string.
 std::string quote(std::string_view text) {
   std::string quoted = "\"";
@@ -132,9 +141,9 @@ Result<std::string> explain(const plan::PlanData &plan, const Costs &costs) {
   const auto variants = explainVariants(plan);
   GRADFUSE_TRY(variants);
   std::string text = concatText("@", plan.name, " for ", plan.target);
-  if (costs.tokens >= 0)
-    text += concatText(", with ", costs.tokens, " tokens");
-  text += "\n";
+  if (!costs.tokens.empty())
+    text += concatText(", with ", spellSizes(costs.tokens), " tokens");
+  text += "\n" + explainHints(plan);
 
   std::vector<Summary> summaries = summarise(costs);
   for (bool backward : {false, true}) {

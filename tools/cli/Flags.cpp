@@ -2,12 +2,15 @@
 
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
+#include "runtime/core/ShapeBinder.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <cstdlib>
 #include <new>
+#include <optional>
 
 namespace cl = llvm::cl;
 
@@ -33,9 +36,8 @@ cl::list<std::string>
 cl::opt<bool> strict("strict", kProgram,
                      cl::desc("Keep every rounding where it is written"));
 cl::opt<bool> noFuse("no-fuse", kProgram, cl::desc("Fuse nothing"));
-cl::opt<bool>
-    leastMemory("least-memory", kProgram,
-                cl::desc("Recompute the GEMMs that widen a tensor"));
+cl::opt<bool> leastMemory("least-memory", kProgram,
+                          cl::desc("Recompute the GEMMs that widen a tensor"));
 cl::opt<int64_t> chunkBytes(
     "chunk-bytes", kProgram, cl::value_desc("N"),
     cl::desc("The most that a chunk of logits takes (default: 1280 MiB for a "
@@ -55,13 +57,54 @@ cl::list<std::string>
     without("without", kProgram, cl::CommaSeparated, cl::value_desc("a,b"),
             cl::desc("On sm_90a, do without any of tma-store, multicast, "
                      "dependent-launch and gather-fence"));
+cl::list<std::string>
+    sizeHintTexts("size-hint", kProgram, cl::value_desc("x=N|x=NxM"),
+                  cl::desc("A usual size for each `?` of an argument, which "
+                           "the cost models choose for; may be repeated"));
 cl::opt<bool>
     autotune("autotune", kProgram,
              cl::desc("Time each GEMM's best tiles on this machine's GPU"));
 
-cl::opt<unsigned>
-    tokens("tokens", cl::cat(toolFlags()), cl::value_desc("N"),
-           cl::desc("What `?` stands for where no tensor gives its size"));
+cl::opt<std::string> tokens("tokens", cl::cat(toolFlags()),
+                            cl::value_desc("N|NxM"),
+                            cl::desc("What all `?`, or each independent one, "
+                                     "stand for where no tensor gives a size"));
+
+// `parseSizeFlags` fills these in.
+decltype(CompileOptions::sizeHints) sizeHints;
+std::optional<Tokens> givenTokens;
+
+Result<void> parseSizeFlags() {
+  for (const llvm::StringRef text : sizeHintTexts) {
+    // A name may hold '=', and sizes cannot.
+    const auto [name, list] = text.rsplit('=');
+    if (name.empty() || list.empty())
+      return invalidArgument("--size-hint: expected an argument and its sizes, "
+                             "as in x=4096 or x=8x512, found '",
+                             text.str(), "'");
+    const auto sizes = parseSizes(list, "--size-hint");
+    GRADFUSE_TRY(sizes);
+    if (!sizeHints.emplace(name.str(), *sizes).second)
+      return invalidArgument("--size-hint: '", name.str(), "' is given twice");
+  }
+  if (!tokens.getNumOccurrences())
+    return {};
+  const auto sizes = parseSizes(tokens, "--tokens");
+  GRADFUSE_TRY(sizes);
+  givenTokens = *sizes;
+  return {};
+}
+
+/// Whether a `--size-hint` covers an axis that has this symbol.
+bool isHinted(const plan::PlanData &plan, int symbol) {
+  for (const plan::TensorSpec &spec : plan.tensors)
+    if (spec.role == TensorRole::Input && sizeHints.contains(spec.name))
+      for (const plan::Dim &dim : spec.shape)
+        for (const plan::Dim::Term &term : dim.terms)
+          if (llvm::is_contained(term.symbols, symbol))
+            return symbol < std::ssize(plan.hints);
+  return false;
+}
 
 llvm::StringRef toolName;
 
@@ -86,7 +129,9 @@ int runTool(int argc, char **argv, const char *overview,
       [](llvm::raw_ostream &out) { out << "gradfuse " GRADFUSE_VERSION "\n"; });
   cl::ParseCommandLineOptions(argc, argv, overview);
 
-  Result<void> result = tool();
+  Result<void> result = parseSizeFlags();
+  if (result)
+    result = tool();
   if (result)
     return 0;
   // A diagnostic starts with its location, where editors look for it.
@@ -111,7 +156,8 @@ CompileOptions getCompileOptions(const std::string &target) {
           .matmul = matmul,
           .tf32 = tf32,
           .tile = tile,
-          .without = without};
+          .without = without,
+          .sizeHints = sizeHints};
 }
 
 std::vector<std::string> getGivenProgramFlags() {
@@ -128,8 +174,18 @@ std::vector<std::string> getGivenProgramFlags() {
 
 bool wantsAutotune() { return autotune; }
 
-int64_t getTokens(int64_t fallback) {
-  return tokens.getNumOccurrences() ? tokens : fallback;
+Tokens getTokens(int64_t fallback) { return givenTokens.value_or(fallback); }
+
+Tokens getUsualTokens(const Plan &plan, int64_t fallback) {
+  if (givenTokens)
+    return *givenTokens;
+  const plan::PlanData &data = plan::dataOf(plan);
+  std::vector<int64_t> values;
+  for (const FreeSymbol &free : findFreeSymbols(data))
+    values.push_back(isHinted(data, free.size.symbol)
+                         ? data.hints[free.size.symbol]
+                         : fallback);
+  return values;
 }
 
 void note(const std::string &message) {
@@ -138,9 +194,10 @@ void note(const std::string &message) {
 
 void warnOfPinnedSizes(const Plan &plan) {
   for (const plan::TensorSpec &spec : plan::dataOf(plan).tensors)
-    if (!spec.pinnedBy.empty() && !spec.shape.empty())
-      note(concatText("warning: ", spec.pinnedBy, " pins the '?' of argument '",
-                      spec.name, "' to ", spec.shape[0].factor));
+    for (auto [op, size] : llvm::zip(spec.pinnedBy, plan::declaredShape(spec)))
+      if (!op.empty())
+        note(concatText("warning: ", op, " pins the '?' of argument '",
+                        spec.name, "' to ", size));
 }
 
 } // namespace gradfuse::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gradfuse/Compiler.h"
+#include "tools/cli/Tokens.h"
 
 #include "llvm/Support/CommandLine.h"
 
@@ -24,7 +25,9 @@ std::vector<std::string> getGivenProgramFlags();
 
 bool wantsAutotune();
 /// The value of `--tokens`, or `fallback` if it was not given.
-int64_t getTokens(int64_t fallback);
+Tokens getTokens(int64_t fallback);
+/// The same, but a `--size-hint` comes before `fallback`.
+Tokens getUsualTokens(const Plan &plan, int64_t fallback);
 
 /// Tells the user, on standard error.
 void note(const std::string &message);

@@ -102,29 +102,6 @@ private:
   std::normal_distribution<double> normal;
 };
 
-/// Binds every symbol of `plan`: from the given tensors, or else to `tokens`.
-Result<void> bindSymbols(plan::ShapeBinder &binder, const plan::PlanData &plan,
-                         const NamedTensors &given, int64_t tokens) {
-  llvm::DenseSet<int> bound;
-  for (auto [index, spec] : llvm::enumerate(plan.tensors)) {
-    auto named = std::ranges::find(given, spec.name, &NamedTensor::name);
-    if (named == given.end() || spec.role == TensorRole::Result)
-      continue;
-    GRADFUSE_TRY(binder.bind(index, named->tensor.type, named->tensor.shape));
-    if (!spec.shape.empty() && spec.shape[0].symbol >= 0)
-      bound.insert(spec.shape[0].symbol);
-  }
-  for (auto [index, spec] : llvm::enumerate(plan.tensors)) {
-    if (spec.shape.empty() || spec.shape[0].symbol < 0 ||
-        !bound.insert(spec.shape[0].symbol).second)
-      continue;
-    Dims shape = declaredShape(spec);
-    shape[0] = spec.shape[0].factor * tokens;
-    GRADFUSE_TRY(binder.bind(index, spec.type, shape));
-  }
-  return {};
-}
-
 } // namespace
 
 Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
@@ -145,7 +122,9 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
 
   const plan::PlanData &data = plan::dataOf(plan);
   plan::ShapeBinder binder(data);
-  GRADFUSE_TRY(bindSymbols(binder, data, given, options.tokens));
+  const auto assumed = assignSymbols(data, options.tokens);
+  GRADFUSE_TRY(assumed);
+  GRADFUSE_TRY(binder.bindOrAssume(findRead(plan, given), *assumed));
   auto valueOf = [&](gf::Size size) {
     for (auto [name, value] : llvm::zip(data.symbols, binder.symbols()))
       if (size.symbol && size.symbol.getValue() == name)
@@ -160,7 +139,7 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
       continue;
     const Demands &demands = demandsOf[info.name];
     const bool isIndex =
- gradfuse::info(info.type).kind == DTypeKind::SignedInteger;
+        gradfuse::info(info.type).kind == DTypeKind::SignedInteger;
     if (isIndex && !demands.limit && !demands.isMask)
       return invalidArgument("cannot tell which integers are valid for '",
                              info.name, "'; pass it with --inputs");

@@ -2,6 +2,7 @@
 
 #include "gradfuse/Plan.h"
 #include "lib/Driver/CompileHooks.h"
+#include "tools/cli/Tokens.h"
 
 #include <cstdint>
 
@@ -10,7 +11,7 @@ namespace gradfuse::cli {
 struct RandomOptions {
   std::string entry;
   /// The value of each symbol that `given` leaves open.
-  int64_t tokens = 0;
+  Tokens tokens;
   uint64_t seed = 0;
 };
 

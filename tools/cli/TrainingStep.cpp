@@ -27,26 +27,34 @@ Result<Tensor> allocatePoisoned(const Device &device, DType type,
 
 } // namespace
 
+std::vector<const Tensor *> findRead(const Plan &plan,
+                                     const NamedTensors &tensors) {
+  std::vector<const Tensor *> given;
+  for (const TensorInfo &info : plan.signature())
+    given.push_back(isRead(info) ? find(tensors, info.name) : nullptr);
+  return given;
+}
+
 Result<std::vector<TensorInfo>>
 TrainingStep::checkTensors(const Plan &plan, const NamedTensors &tensors) {
   const plan::PlanData &data = plan::dataOf(plan);
   plan::ShapeBinder binder(data);
   std::vector<TensorInfo> signature = plan.signature();
+  const std::vector<const Tensor *> given = findRead(plan, tensors);
+  for (const TensorRole role :
+       {TensorRole::Input, TensorRole::Cotangent, TensorRole::Gradient})
+    GRADFUSE_TRY(binder.bind(role, given));
   for (int i = 0; i < std::ssize(signature); ++i) {
-    if (!isRead(signature[i]))
-      continue;
-    if (const Tensor *given = find(tensors, signature[i].name))
-      GRADFUSE_TRY(binder.bind(i, given->type, given->shape));
-    else if (!signature[i].defaultsToOne)
+    if (isRead(signature[i]) && !given[i] && !signature[i].defaultsToOne)
       return plan::missingTensor(data.tensors[i]);
-  }
-  for (int i = 0; i < std::ssize(signature); ++i)
     signature[i].shape = binder.shapeOf(i);
+  }
   return signature;
 }
 
-Result<Tensor> TrainingStep::place(const TensorInfo &info, const NamedTensors &tensors,
-                           bool poison) const {
+Result<Tensor> TrainingStep::place(const TensorInfo &info,
+                                   const NamedTensors &tensors,
+                                   bool poison) const {
   if (!info.overwrites.empty())
     return *find(inputs, info.overwrites);
   if (isRead(info))
@@ -70,8 +78,10 @@ Result<void> TrainingStep::poisonMemory() {
   return {};
 }
 
-Result<TrainingStep> TrainingStep::create(const Device &device, const Executable &executable,
-                          const NamedTensors &tensors, bool poison) {
+Result<TrainingStep> TrainingStep::create(const Device &device,
+                                          const Executable &executable,
+                                          const NamedTensors &tensors,
+                                          bool poison) {
   auto signature = checkTensors(executable.plan(), tensors);
   GRADFUSE_TRY(signature);
   // Inputs come first, since a result may take the memory of one.

@@ -10,6 +10,11 @@ inline bool isRead(const TensorInfo &tensor) {
          tensor.role == TensorRole::Cotangent || tensor.accumulates;
 }
 
+/// For each tensor of the signature, the one of `tensors` that a step reads for
+/// it, or null.
+std::vector<const Tensor *> findRead(const Plan &plan,
+                                     const NamedTensors &tensors);
+
 /// A forward call and its backward, with all their tensors on the device.
 class TrainingStep {
 public:
@@ -20,8 +25,10 @@ public:
 
   /// `tensors` are the inputs, cotangents and accumulators, on the host. With
   /// `poison`, all other memory that the calls use starts as NaN.
-  static Result<TrainingStep> create(const Device &device, const Executable &executable,
-                             const NamedTensors &tensors, bool poison = false);
+  static Result<TrainingStep> create(const Device &device,
+                                     const Executable &executable,
+                                     const NamedTensors &tensors,
+                                     bool poison = false);
 
   /// Waits for both calls, and reports a bad value that a kernel met.
   Result<void> run() const;

@@ -15,14 +15,29 @@ namespace {
 
 constexpr size_t kPreambleBytes = 32;
 
-void layOut(const Plan &plan, int64_t rows) {
+/// Inputs in which every symbol is `size` if the plan allows that, and in which
+/// every `?` is `size` otherwise.
+NamedTensors makeInputs(const Plan &plan, int64_t size) {
+  const plan::PlanData &data = plan::dataOf(plan);
+  plan::ShapeBinder binder(data);
+  const bool agrees = static_cast<bool>(
+      binder.bindOrAssume(std::vector<const Tensor *>(data.tensors.size()),
+                          std::vector(data.symbols.size(), size)));
   NamedTensors inputs;
-  for (const TensorInfo &info : plan.signature()) {
+  for (int i = 0; i < std::ssize(data.tensors); ++i) {
+    const TensorInfo &info = plan.signature()[i];
     std::vector<int64_t> shape(info.shape.begin(), info.shape.end());
-    std::ranges::replace(shape, kDynamicSize, rows);
+    std::ranges::replace(shape, kDynamicSize, size);
     if (info.role == TensorRole::Input)
-      inputs.push_back({info.name, {.type = info.type, .shape = shape}});
+      inputs.push_back({info.name,
+                        {.type = info.type,
+                         .shape = agrees ? binder.shapeOf(i) : Dims(shape)}});
   }
+  return inputs;
+}
+
+void layOut(const Plan &plan, int64_t rows) {
+  const NamedTensors inputs = makeInputs(plan, rows);
   static_cast<void>(plan.signatureFor(inputs));
 
   const runtime::Schedule schedule(plan::dataOf(plan));
@@ -47,24 +62,48 @@ void layOut(const Plan &plan, int64_t rows) {
   }
 }
 
-} // namespace
+/// With a true checksum, a mutation reaches the decoder and the validator.
+std::string withTruePreamble(std::string_view input, uint64_t version) {
+  return plan::withPreamble(
+      input.substr(std::min(input.size(), kPreambleBytes)), version);
+}
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  const std::string_view input(reinterpret_cast<const char *>(data), size);
-  static_cast<void>(Plan::fromBytes(input));
-
-  // With a true checksum, a mutation reaches the decoder and the validator.
-  const std::string bytes =
-      plan::withPreamble(input.substr(std::min(size, kPreambleBytes)));
+void tryAsFormat(std::string_view input, uint64_t version) {
+  const std::string bytes = withTruePreamble(input, version);
   const auto plan = Plan::fromBytes(bytes);
   if (!plan)
-    return 0;
-  if (plan->toBytes() != bytes)
+    return;
+  const std::string saved = plan->toBytes();
+  if (version == plan::kFormatVersion ? saved != bytes
+                                      : !Plan::fromBytes(saved))
     std::abort();
   const plan::PlanData &contents = plan::dataOf(*plan);
   static_cast<void>(jit::usedHeaders(contents.kernels, contents.headers));
   static_cast<void>(runtime::chooseBinaries(contents, {.capability = 90}));
   for (const int64_t rows : {0, 24, 1 << 30})
     layOut(*plan, rows);
+}
+
+} // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  const std::string_view input(reinterpret_cast<const char *>(data), size);
+  static_cast<void>(Plan::fromBytes(input));
+  for (uint64_t version = 1; version <= plan::kFormatVersion; ++version)
+    tryAsFormat(input, version);
   return 0;
+}
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
+
+/// The seeds are plans of released formats. Saving one again now and then
+/// brings the current format into the corpus.
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size,
+                                          size_t capacity, unsigned seed) {
+  const std::string_view input(reinterpret_cast<const char *>(data), size);
+  if (seed % 16 == 0)
+    if (const auto plan = Plan::fromBytes(withTruePreamble(input, 1)))
+      if (const std::string saved = plan->toBytes(); saved.size() <= capacity)
+        return std::ranges::copy(saved, data).out - data;
+  return LLVMFuzzerMutate(data, size, capacity);
 }

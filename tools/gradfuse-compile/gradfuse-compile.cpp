@@ -96,8 +96,9 @@ Result<Plan> compileProgram(const CompileHooks &hooks) {
   if (!device)
     return about("--autotune needs a GPU", device.error());
   auto getInputs = [&](const Plan &plan) {
-    return completeAtRandom({}, plan, *source,
-                            {options.entry, getTokens(kDefaultTokens)});
+    return completeAtRandom(
+        {}, plan, *source,
+        {options.entry, getUsualTokens(plan, kDefaultTokens)});
   };
   return autotuneOn(*device, *source, options, getInputs);
 }
@@ -137,8 +138,9 @@ Result<void> compileAndWrite() {
   if (!dumpFolder.empty())
     GRADFUSE_TRY(dump.finish(data));
 
-  auto costs =
-      describes ? computeCosts(data, getTokens(kDefaultTokens)) : Costs();
+  auto costs = describes
+                   ? computeCosts(data, getUsualTokens(*plan, kDefaultTokens))
+                   : Costs();
   GRADFUSE_TRY(costs);
   std::vector<OutputFile> outputs;
   if (!reportPath.empty()) {

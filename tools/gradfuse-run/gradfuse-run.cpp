@@ -10,8 +10,8 @@
 #include "tools/cli/Flags.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/cli/Reference.h"
-#include "tools/cli/TrainingStep.h"
 #include "tools/cli/Stopwatch.h"
+#include "tools/cli/TrainingStep.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
@@ -245,10 +245,10 @@ Result<NamedTensors> readInputsOf(const Plan &plan) {
 }
 
 /// Runs `plan`. `checkOutputs` is called only under `--check`.
-Result<void>
-runOnDevice(const Device &device, const Plan &plan, const NamedTensors &inputs,
-            llvm::function_ref<Result<void>(const NamedTensors &, const TrainingStep &)>
-                checkOutputs = nullptr) {
+Result<void> runOnDevice(
+    const Device &device, const Plan &plan, const NamedTensors &inputs,
+    llvm::function_ref<Result<void>(const NamedTensors &, const TrainingStep &)>
+        checkOutputs = nullptr) {
   // Tensors that do not fit are refused before any kernel is compiled.
   GRADFUSE_TRY(TrainingStep::checkTensors(plan, inputs));
   auto executable = device.load(plan);
@@ -258,7 +258,8 @@ runOnDevice(const Device &device, const Plan &plan, const NamedTensors &inputs,
   auto outputs = runOnce(*step);
   GRADFUSE_TRY(outputs);
   if (wantsCheck) {
-    auto poisoned = TrainingStep::create(device, *executable, inputs, /*poison=*/true);
+    auto poisoned =
+        TrainingStep::create(device, *executable, inputs, /*poison=*/true);
     GRADFUSE_TRY(poisoned);
     GRADFUSE_TRY(checkOutputs(*outputs, *poisoned));
   }
@@ -290,11 +291,11 @@ Result<void> runSource(const Source &source) {
   GRADFUSE_TRY(inputs);
   if (!savedInputPath.empty())
     GRADFUSE_TRY(saveSafetensors(savedInputPath, *inputs));
-  return runOnDevice(*device, *plan, *inputs,
-                     [&](const NamedTensors &outputs, const TrainingStep &poisoned) {
-                       return check(source, options, *inputs, outputs,
-                                    poisoned);
-                     });
+  return runOnDevice(
+      *device, *plan, *inputs,
+      [&](const NamedTensors &outputs, const TrainingStep &poisoned) {
+        return check(source, options, *inputs, outputs, poisoned);
+      });
 }
 
 Result<void> runStoredPlan() {

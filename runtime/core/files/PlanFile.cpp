@@ -22,7 +22,6 @@ namespace {
 using files::kWordBytes;
 
 constexpr std::string_view kMagic = "\x89GFPLAN\n";
-constexpr uint64_t kFormatVersion = 2;
 
 template <typename T, typename Struct>
 concept Is = std::same_as<std::remove_const_t<T>, Struct>;
@@ -30,7 +29,7 @@ template <typename T>
 concept Word = std::is_integral_v<T> || std::is_enum_v<T>;
 
 auto fields(Is<SizeExpr::Token> auto &x) { return std::tie(x.op, x.value); }
-auto fields(Is<Dim> auto &x) { return std::tie(x.factor, x.symbol); }
+auto fields(Is<Dim::Term> auto &x) { return std::tie(x.factor, x.symbols); }
 auto fields(Is<TensorSpec> auto &x) {
   return std::tie(x.name, x.role, x.type, x.shape, x.overwrites, x.accumulates,
                   x.defaultsToOne);
@@ -65,7 +64,10 @@ auto fields(Is<PlanData> auto &x) {
 
 /// What format 2 added, after a record's `fields`.
 auto fieldsOfFormat2(auto &) { return std::tie(); }
-auto fieldsOfFormat2(Is<TensorSpec> auto &x) { return std::tie(x.pinnedBy); }
+auto fieldsOfFormat2(Is<TensorSpec> auto &x) {
+  return std::tie(x.pinnedBy, x.tiedBy);
+}
+auto fieldsOfFormat2(Is<PlanData> auto &x) { return std::tie(x.hints); }
 auto fieldsOfFormat2(Is<Kernel> auto &x) { return std::tie(x.leanSource); }
 auto fieldsOfFormat2(Is<Launch> auto &x) {
   return std::tie(x.clusterBlocks, x.dependent);
@@ -92,6 +94,7 @@ struct Writer {
   void write(const std::vector<T> &list) {
     write(std::span(list));
   }
+  void write(const Dim &dim) { write(dim.terms); }
   void write(const SizeExpr &size) { write(size.tokens()); }
   template <typename... T>
   void write(const std::variant<T...> &variant) {
@@ -135,6 +138,17 @@ struct Reader {
         return false;
     return true;
   }
+  bool read(Dim &dim) {
+    if (version >= 2)
+      return read(dim.terms);
+    // Format 1 has a factor, and a symbol or -1.
+    int64_t factor = 0;
+    int symbol = 0;
+    if (!read(factor) || !read(symbol))
+      return false;
+    dim = symbol == -1 ? Dim::constant(factor) : Dim::symbol(symbol, factor);
+    return true;
+  }
   bool read(SizeExpr &size) {
     std::vector<SizeExpr::Token> tokens;
     if (!read(tokens))
@@ -169,9 +183,9 @@ Error invalidPlan(const auto &...parts) {
 
 bool looksLikePlan(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-std::string withPreamble(std::string_view body) {
+std::string withPreamble(std::string_view body, uint64_t version) {
   std::string bytes(kMagic);
-  for (const uint64_t word : {kFormatVersion, body.size(), checksum(body)})
+  for (const uint64_t word : {version, body.size(), checksum(body)})
     files::appendWord(bytes, word);
   return bytes.append(body);
 }

@@ -27,7 +27,8 @@ Result<Tensor> view(const OpenFile &file,
                     const files::SafetensorsEntry &entry) {
   const auto type = files::parseSafetensorsType(entry.dtype);
   if (!type)
-    return invalidArgument("expected ", listDTypes(&DTypeInfo::name), " (", listDTypes(&DTypeInfo::safetensorsName), "), found ",
+    return invalidArgument("expected ", listDTypes(&DTypeInfo::name), " (",
+                           listDTypes(&DTypeInfo::safetensorsName), "), found ",
                            entry.dtype);
   Tensor tensor{.data = file.mapping.data.get() + entry.begin,
                 .type = *type,

@@ -1,6 +1,7 @@
 #include "runtime/core/files/PlanFile.h"
 
 #include "runtime/core/Access.h"
+#include "runtime/core/ShapeBinder.h"
 #include "runtime/core/files/Files.h"
 #include "test/runtime/SamplePlans.h"
 #include "test/runtime/Support.h"
@@ -14,12 +15,14 @@ namespace {
 
 using namespace plan;
 
-Launch &firstLaunch(Phase &phase) { return std::get<Launch>(phase.commands[0]); }
+Launch &firstLaunch(Phase &phase) {
+  return std::get<Launch>(phase.commands[0]);
+}
 
 Plan planWithEveryField() {
   PlanData data = squarePlan();
   data.symbols = {"T", "begin", "count"};
-  data.innerDims = {{8, 0}};
+  data.innerDims = {Dim::symbol(0, 8)};
   data.tensors[square::GradW].accumulates = true;
   data.buffers[square::H].label = "h";
   data.kernels[1].cubin = "binary";
@@ -60,7 +63,7 @@ void expectEveryField(const Plan &plan,
   EXPECT_EQ(data.buffers.at(13).contents, "abc");
   EXPECT_EQ(data.kernels.at(1).cubin, "binary");
   EXPECT_EQ(data.checks.at(0), "ids: expected 0 or more");
-  EXPECT_EQ(data.innerDims.at(0).factor, 8);
+  EXPECT_EQ(data.innerDims.at(0), Dim::symbol(0, 8));
   ASSERT_EQ(data.headers.size(), 1U);
   EXPECT_EQ(data.headers[0].name, header);
   EXPECT_EQ(std::get<Launch>(data.backward.commands.at(0)).feeds, (Ints{5, 6}));
@@ -100,6 +103,7 @@ TEST(PlanFiles, OfTheFirstFormatStillOpenWhole) {
   EXPECT_EQ(launch.clusterBlocks, 1);
   EXPECT_FALSE(launch.dependent);
   EXPECT_EQ(data.kernels.at(0).leanSource, "");
+  EXPECT_TRUE(data.hints.empty());
 }
 
 TEST(PlanFiles, KeepWhatTheSecondFormatAdded) {
@@ -108,10 +112,18 @@ TEST(PlanFiles, KeepWhatTheSecondFormatAdded) {
   data.kernels[1].leanSource = "#include \"common/ptx.cuh\"";
   firstLaunch(data.forward).clusterBlocks = 4;
   firstLaunch(data.backward).dependent = true;
+  data.hints = {512};
+  data.innerDims = {Dim{{{3, {0, 0}}, {-1, {}}}}};
+  data.tensors[square::X].pinnedBy = {"", "gf.mul"};
+  data.tensors[square::Ids].tiedBy = {"gf.add"};
   const std::string bytes = makePlan(data)->toBytes();
   EXPECT_EQ(bytes[8], 2);
 
   PlanData read = dataOf(*Plan::fromBytes(bytes));
+  EXPECT_EQ(read.hints, data.hints);
+  EXPECT_EQ(read.innerDims, data.innerDims);
+  EXPECT_EQ(read.tensors[square::X].pinnedBy.at(1), "gf.mul");
+  EXPECT_EQ(read.tensors[square::Ids].tiedBy.at(0), "gf.add");
   EXPECT_EQ(read.kernels[1].leanSource, data.kernels[1].leanSource);
   EXPECT_EQ(std::ranges::count(read.headers, "common/ptx.cuh", &Header::name),
             1);
@@ -165,11 +177,28 @@ TEST(PlanFiles, RefuseAnIntactFileThatMakesNoSense) {
   };
   refuses("name is taken", [](PlanData &p) { p.tensors[W].name = "x"; });
   refuses("unknown element type",
-          [](PlanData &p) { std::memset(&p.tensors[W].type, 9, 1); });
+          [](PlanData &p) { std::memset(&p.tensors[W].type, 99, 1); });
   refuses("rank", [](PlanData &p) { p.tensors[W].shape.resize(17); });
   refuses("no input binds",
-          [](PlanData &p) { p.tensors[Y].shape[0].symbol = 1; });
-  refuses("factor", [](PlanData &p) { p.innerDims = {{0, 0}}; });
+          [](PlanData &p) { p.tensors[Y].shape[0] = Dim::symbol(1); });
+  refuses("no input binds", [](PlanData &p) {
+    p.symbols.emplace_back("U");
+    p.tensors[W].shape = {Dim{{{1, {0, 1}}}}};
+  });
+  for (const int64_t factor : {int64_t{0}, int64_t{1} << 31, INT64_MIN})
+    refuses("factor",
+            [&](PlanData &p) { p.innerDims = {Dim::symbol(0, factor)}; });
+  refuses("negative", [](PlanData &p) { p.innerDims = {Dim::constant(-1)}; });
+  refuses("2^31 or more", [](PlanData &p) {
+    p.innerDims = {Dim::constant(kMaxDynamicSize + 1)};
+  });
+  refuses("two constant terms", [](PlanData &p) {
+    p.innerDims = {Dim{{{1, {0}}, {1, {}}, {2, {}}}}};
+  });
+  refuses("size hint", [](PlanData &p) { p.hints = {-1}; });
+  refuses("size hint", [](PlanData &p) { p.hints = {1, 1}; });
+  refuses("an axis that it lacks",
+          [](PlanData &p) { p.tensors[W].tiedBy = {"", "gf.mul"}; });
   refuses("not an input of its type",
           [](PlanData &p) { p.tensors[Y].overwrites = W; });
   refuses("does not have its tensor",
