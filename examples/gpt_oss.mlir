@@ -52,7 +52,7 @@ func.func @gpt_oss(
       : (!choices) -> (!offsets, !slots, !choices)
   %rows = gf.moe_gather %x, %slots, %inverse : (!tokens, !slots, !choices) -> !tokens
 
-  // These transposes move nothing: the products read the weights in place.
+  // These transposes move nothing: the GEMMs read the weights in place.
   %w1 = gf.transpose %gate_up permutation[0, 2, 1]
       : (tensor<8x64x96xbf16>) -> tensor<8x96x64xbf16>
   %w2 = gf.transpose %down permutation[0, 2, 1]

@@ -1,7 +1,7 @@
 // Mixtral's layer, with its checkpoint's three weights for each expert, the norm
 // before it and the residual after it. The real widths are 4096 and 14336.
 //
-// The two products that feed the activation read the same rows, so they run as
+// The two GEMMs that feed the activation read the same rows, so they run as
 // one kernel.
 
 !tokens = tensor<?x64xbf16>

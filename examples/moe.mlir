@@ -29,7 +29,7 @@ func.func @moe(%x: !tokens {gf.grad}, %router: !router {gf.grad},
   %gates = gf.moe_route_weights %p, %experts : (!scores, !choices) -> !gates
 
   // Sort the choices by expert. No copy of the rows is ever made: the gather
-  // becomes part of the product that follows it.
+  // becomes part of the GEMM that follows it.
   %offsets, %slots, %inverse = gf.moe_plan %experts num_experts(8)
       : (!choices) -> (!offsets, !slots, !choices)
   %rows = gf.moe_gather %x, %slots, %inverse

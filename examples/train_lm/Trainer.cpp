@@ -28,7 +28,7 @@ Tensor flatten(Tensor tensor) {
   return tensor;
 }
 
-/// A norm's weights start at 1. The others keep each product's variance at 1.
+/// A norm's weights start at 1. The others keep each GEMM's variance at 1.
 Tensor drawWeight(const Dims &shape, std::mt19937 &random) {
   Tensor weight = expect(hostTensor(DType::F32, shape));
   const auto fanIn = static_cast<float>(shape[shape.size() - 1]);
