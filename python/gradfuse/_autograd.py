@@ -11,7 +11,7 @@ from gradfuse._devices import find_autocast, find_place
 from gradfuse._late_reads import LateRead, check_reads, note_reads
 from gradfuse._native import Error
 from gradfuse._sharded import is_dtensor
-from gradfuse._step import Program, Step, check_storage, get_step
+from gradfuse._step import CompiledStep, Program, check_storage, get_step
 
 
 def check_kind(tensor: Tensor, name: str) -> None:
@@ -24,7 +24,7 @@ def check_kind(tensor: Tensor, name: str) -> None:
         )
 
 
-def _cast_floats(step: Step, inputs: Sequence[Tensor], dispatched: bool) -> list[Tensor]:
+def _cast_floats(step: CompiledStep, inputs: Sequence[Tensor], dispatched: bool) -> list[Tensor]:
     """Gives the float inputs the types that the program declares."""
     cast = []
     for each, spec in zip(inputs, step.inputs, strict=True):
@@ -64,7 +64,7 @@ class Gradfuse(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, call: tuple[Step, bool, bool, Sequence[LateRead]], *given: Tensor
+        ctx: Any, call: tuple[CompiledStep, bool, bool, Sequence[LateRead]], *given: Tensor
     ) -> tuple[Tensor, ...]:
         step, casts, dispatched, ctx.reads = call
         # Cast here, a float32 parameter gets a float32 gradient that was never rounded.
@@ -129,7 +129,7 @@ class Runner:
         self.program, self._casts, self._reads = program, casts, reads
         reached = frozenset().union(*[each.sources for each in program.results])
         self._reached = [at in reached for at in range(len(program.arguments))]
-        self._steps: dict[Hashable, Step] = {}
+        self._steps: dict[Hashable, CompiledStep] = {}
 
     def adopt(self, other: "Runner") -> None:
         """Keeps alive the steps of another runner of the same program."""

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gradfuse._late_reads import check_reads, note_reads
 from gradfuse._native import Error
-from gradfuse._step import Size, Spec, Step
+from gradfuse._step import CompiledStep, Size, Spec
 
 # A graph names a step by its key. The step's Function keeps it alive.
-_steps: weakref.WeakValueDictionary[str, Step] = weakref.WeakValueDictionary()
+_steps: weakref.WeakValueDictionary[str, CompiledStep] = weakref.WeakValueDictionary()
 
 _PLAIN = {Tensor, torch.nn.Parameter}
 
@@ -33,14 +33,16 @@ def needs_dispatch(tensors: Sequence[Tensor]) -> bool:
     return is_in_torch_dispatch_mode() or not _PLAIN.issuperset(map(type, tensors))
 
 
-def forward(step: Step, inputs: Sequence[Tensor], reads: Sequence[str] = ()) -> list[Tensor]:
+def forward(
+    step: CompiledStep, inputs: Sequence[Tensor], reads: Sequence[str] = ()
+) -> list[Tensor]:
     """With the keys of late `reads`, a last tensor has their notes, for `backward` to check."""
     _steps[step.key] = step
     return _forward(step.key, list(inputs), " ".join(reads))
 
 
 def backward(
-    step: Step,
+    step: CompiledStep,
     tensors: Sequence[Tensor],
     sizes: Sequence[int],
     reads: Sequence[str],
@@ -50,7 +52,7 @@ def backward(
     return _backward(step.key, list(tensors), list(sizes), " ".join(reads), notes)
 
 
-def _find_step(key: str) -> Step:
+def _find_step(key: str) -> CompiledStep:
     if key not in _steps:
         raise Error(
             "a graph that calls a gradfuse.Function runs only in the process that traced it, "
@@ -79,7 +81,7 @@ def _backward(
     return _find_step(key).backward(tensors, sizes)
 
 
-def _bind_symbols(step: Step, sizes: Sequence[int]) -> dict[int, int]:
+def _bind_symbols(step: CompiledStep, sizes: Sequence[int]) -> dict[int, int]:
     """Each symbol stands alone, as `factor * symbol + constant`, on some axis."""
     symbols: dict[int, int] = {}
     for (index, axis), size in zip(step.dynamic_axes, sizes, strict=True):
@@ -95,7 +97,7 @@ def _evaluate_size(size: Size, symbols: dict[int, int]) -> int:
     return sum(factor * math.prod(symbols[each] for each in product) for factor, product in size)
 
 
-def _allocate(step: Step, specs: list[Spec], symbols: dict[int, int]) -> list[Tensor]:
+def _allocate(step: CompiledStep, specs: list[Spec], symbols: dict[int, int]) -> list[Tensor]:
     shapes = ([_evaluate_size(size, symbols) for size in spec.sizes] for spec in specs)
     return [
         torch.empty(shape, dtype=spec.dtype, device=step.device)

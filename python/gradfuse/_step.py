@@ -95,7 +95,7 @@ def check_storage(tensor: Tensor, name: str) -> None:
         )
 
 
-class Step:
+class CompiledStep:
     def __init__(
         self,
         program: Program,
@@ -105,7 +105,7 @@ class Step:
     ) -> None:
         """`missing` has the positions of the results for which backward gets no cotangent."""
         self.program, self._wanted, self._place = program, wanted, place
-        self._partial: dict[tuple[int, ...], Step] = {}
+        self._partial: dict[tuple[int, ...], CompiledStep] = {}
         self.device, _, self._staged = place
         self._on_gpu = self.device.type == "cuda"
         wrt = [name for name, flag in zip(program.arguments, wanted, strict=True) if flag]
@@ -139,10 +139,10 @@ class Step:
         identity = program, wanted, place, missing, self.kept, self.saved_words
         self.key = hashlib.sha256(repr(identity).encode()).hexdigest()
 
-    def without(self, missing: tuple[int, ...]) -> "Step":
+    def without(self, missing: tuple[int, ...]) -> "CompiledStep":
         """The step whose backward follows this one's forward when these cotangents are missing."""
         if missing not in self._partial:
-            step = Step(self.program, self._wanted, self._place, missing)
+            step = CompiledStep(self.program, self._wanted, self._place, missing)
             if step.saved_words != self.saved_words or not set(step.kept) <= set(self.kept):
                 raise Error(f"{self.program.name}: a backward needs values that were not saved")
             self._partial[missing] = step
@@ -201,10 +201,10 @@ def _find_primals(gradients: list[Spec], primals: list[Spec]) -> list[int]:
     return [names.index(gradient.name) for gradient in gradients]
 
 
-_steps: weakref.WeakValueDictionary[Hashable, Step] = weakref.WeakValueDictionary()
+_steps: weakref.WeakValueDictionary[Hashable, CompiledStep] = weakref.WeakValueDictionary()
 
 
-def get_step(program: Program, wanted: tuple[bool, ...], place: Place) -> Step:
+def get_step(program: Program, wanted: tuple[bool, ...], place: Place) -> CompiledStep:
     """Equal programs, such as those of a model's layers, share one compilation."""
     key = program, wanted, place
-    return _steps.get(key) or _steps.setdefault(key, Step(*key))
+    return _steps.get(key) or _steps.setdefault(key, CompiledStep(*key))

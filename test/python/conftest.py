@@ -19,11 +19,11 @@ def simulator(monkeypatch):
 def compilations(monkeypatch):
     """The steps that are compiled during the test."""
     steps = []
-    original = gradfuse._step.Step.__init__
+    original = gradfuse._step.CompiledStep.__init__
 
     def record(self, *args):
         original(self, *args)
         steps.append(self)
 
-    monkeypatch.setattr(gradfuse._step.Step, "__init__", record)
+    monkeypatch.setattr(gradfuse._step.CompiledStep, "__init__", record)
     return steps

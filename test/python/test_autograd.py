@@ -108,8 +108,10 @@ def test_selective_checkpointing_can_keep_the_results(monkeypatch):
             lambda *a: moe(*a).sin(), *inputs, use_reentrant=False, context_fn=keep_ours
         )
 
-    inputs, calls, forward = moe_inputs(), [], gradfuse._step.Step.forward
-    monkeypatch.setattr(gradfuse._step.Step, "forward", lambda *a: calls.append(a) or forward(*a))
+    inputs, calls, forward = moe_inputs(), [], gradfuse._step.CompiledStep.forward
+    monkeypatch.setattr(
+        gradfuse._step.CompiledStep, "forward", lambda *a: calls.append(a) or forward(*a)
+    )
     assert_same_step(block, lambda *a: eager_moe(*a).sin(), inputs)
     assert len(calls) == 1
 
@@ -227,7 +229,7 @@ def test_freed_storage_is_refused(offset):
 
 
 def test_a_bad_label_on_a_gpu_raises_once_without_being_waited_for(simulator, monkeypatch):
-    monkeypatch.setattr(gradfuse._step.Step, "_get_queue", lambda _: (0, False))
+    monkeypatch.setattr(gradfuse._step.CompiledStep, "_get_queue", lambda _: (0, False))
     loss, x = gradfuse.jit(ops.cross_entropy), leaf(3, 8)
     with pytest.raises(gradfuse.Error, match="found 77"):
         loss(x, torch.tensor([1, 77, 2]))

@@ -47,11 +47,11 @@ def loss(simulator, monkeypatch):
         head.device = CUDA
         return capsule
 
-    unstaged = types.SimpleNamespace(load=lambda *args: _native.Step.load(*args[:2], False))
-    monkeypatch.setattr(_step, "_native", types.SimpleNamespace(Step=unstaged))
+    unstaged = types.SimpleNamespace(load=lambda *args: _native.Operator.load(*args[:2], False))
+    monkeypatch.setattr(_step, "_native", types.SimpleNamespace(Operator=unstaged))
     monkeypatch.setattr(_step, "_steps", {})
     monkeypatch.setattr(_step, "to_dlpack", upload)
-    monkeypatch.setattr(_step.Step, "_get_queue", lambda _: (0, False))
+    monkeypatch.setattr(_step.CompiledStep, "_get_queue", lambda _: (0, False))
     fused = gradfuse.jit(ops.cross_entropy)
     yield lambda label: fused(torch.ones(3, 8, requires_grad=True), torch.tensor([1, label, 2]))
     for each in addresses:
