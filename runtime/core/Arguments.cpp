@@ -64,6 +64,8 @@ Result<void> Arguments::bind(Role role, const NamedTensors &tensors,
     GRADFUSE_TRY(take(index, tensor));
   }
   GRADFUSE_TRY(binder.bind(role, given));
+  if (tensors.size() == schedule.names[static_cast<int>(role)].size())
+    return {};
   for (int i = 0; i < std::ssize(given); ++i) {
     const plan::TensorSpec &spec = schedule.plan.tensors[i];
     if (spec.role == role && !given[i] && !plan::isOptional(spec))

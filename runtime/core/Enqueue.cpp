@@ -10,9 +10,9 @@ namespace {
 
 thread_local LaunchObserver *observer = nullptr;
 
-class StepRunner {
+class CommandRunner {
 public:
-  explicit StepRunner(const PhaseCall &call) : call(call) {}
+  explicit CommandRunner(const PhaseCall &call) : call(call) {}
 
   Result<void> run(const plan::Phase &phase) {
     size_t next = 0;
@@ -85,7 +85,7 @@ Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call) {
       GRADFUSE_TRY(call.kernels.copy(
           packing(*call.arguments[staged.tensor], dense), call.stream));
   }
-  GRADFUSE_TRY(StepRunner(call).run(phase));
+  GRADFUSE_TRY(CommandRunner(call).run(phase));
   for (const Placement::Staged &staged : call.placement.staged()) {
     const Address dense =
         call.workspace + call.placement.stagingOf(staged.tensor).address;

@@ -3,6 +3,7 @@
 #include "runtime/core/Errors.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <set>
 
@@ -70,6 +71,7 @@ struct ShapeBinder::Rules {
   explicit Rules(const PlanData &plan)
       : specs(plan.tensors), ranges(plan.symbols.size()) {
     for (int tensor = 0; tensor < std::ssize(specs); ++tensor) {
+      byRole[static_cast<int>(specs[tensor].role)].push_back(tensor);
       firstAxes.push_back(axes.size());
       for (size_t axis = 0; axis < specs[tensor].shape.size(); ++axis) {
         axes.push_back(note(specs[tensor].shape[axis]));
@@ -99,6 +101,7 @@ struct ShapeBinder::Rules {
   }
 
   std::span<const TensorSpec> specs;
+  std::array<std::vector<int>, 4> byRole;
   std::vector<Axis> axes;        ///< Of every tensor in turn.
   std::vector<size_t> firstAxes; ///< By tensor.
   /// By symbol. Within them every linear size is in range.
@@ -263,15 +266,14 @@ Result<void> ShapeBinder::checkCompoundAxes(std::optional<Role> role,
 }
 
 Result<void> ShapeBinder::bind(Role role, Given given) {
-  for (int tensor = 0; tensor < std::ssize(given); ++tensor) {
-    const TensorSpec &spec = rules->specs[tensor];
-    if (spec.role != role)
-      continue;
+  for (const int tensor : rules->byRole[static_cast<int>(role)]) {
     if (given[tensor])
       GRADFUSE_TRY(solve(tensor, *given[tensor], given));
     else if (role == Role::Input)
-      return missingTensor(spec);
+      return missingTensor(rules->specs[tensor]);
   }
+  if (rules->compoundDims.empty())
+    return {};
   if (role == Role::Input)
     GRADFUSE_TRY(checkRanges(given));
   return checkCompoundAxes(role, given);
