@@ -13,6 +13,9 @@ generate(op-interface Interfaces/Interfaces Interfaces/Interfaces)
 generate(dialect Graph/Attributes Graph/Dialect -dialect=gf)
 generate(enum Graph/Attributes Graph/Enums)
 generate(attrdef Graph/Attributes Graph/Attributes -attrdefs-dialect=gf)
+generate(dialect Kernel/Attributes Kernel/Dialect -dialect=gfk)
+generate(enum Kernel/Enums Kernel/Enums)
+generate(attrdef Kernel/Attributes Kernel/Attributes -attrdefs-dialect=gfk)
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*Ops.td)
 list(TRANSFORM families REPLACE "\\.td$" "")
 foreach(family IN LISTS families)
@@ -24,6 +27,7 @@ add_library(gradfuse_dialect STATIC
   Graph/ActivationOps.cpp
   Graph/ArithmeticOps.cpp
   Graph/Builder.cpp
+  Graph/CheckedOps.cpp
   Graph/ConversionOps.cpp
   Graph/CustomOps.cpp
   Graph/Dialect.cpp
@@ -32,13 +36,20 @@ add_library(gradfuse_dialect STATIC
   Graph/LossOps.cpp
   Graph/MatmulOps.cpp
   Graph/MoeOps.cpp
+  Graph/Origin.cpp
   Graph/ReductionOps.cpp
   Graph/ShapeOps.cpp
   Graph/Signature.cpp
-  Interfaces/Inference.cpp
+  Graph/Syntax.cpp
+  Interfaces/Indexing.cpp
   Interfaces/Rules.cpp
+  Kernel/Dialect.cpp
+  Kernel/FusionOps.cpp
   Kernel/KernelOps.cpp
-  Kernel/KernelRules.cpp
-  Types/Size.cpp)
+  Kernel/Matmul.cpp
+  Kernel/TrustedOps.cpp
+  Kernel/Verifiers.cpp
+  Types/Size.cpp
+  Types/Tensors.cpp)
 add_dependencies(gradfuse_dialect gradfuse_dialect_gen)
 gradfuse_use_mlir(gradfuse_dialect)

@@ -4,37 +4,48 @@ mlir_tablegen(Passes.h.inc -gen-pass-decls -name Gf
 add_custom_target(gradfuse_passes_gen DEPENDS ${TABLEGEN_OUTPUT})
 
 add_library(gradfuse_passes STATIC
+  Autodiff/AppendBackward.cpp
   Autodiff/ChooseSaved.cpp
-  Autodiff/Differentiate.cpp
   Autodiff/DropCotangents.cpp
   Autodiff/HoistHeadGradients.cpp
   Autodiff/NarrowLogits.cpp
   Autodiff/Reassociate.cpp
-  Fusion/BuildKernels.cpp
-  Fusion/BuildRows.cpp
+  Autodiff/SplitBackward.cpp
+  Fusion/ConfigureGemms.cpp
   Fusion/CutColumns.cpp
-  Fusion/Elements.cpp
-  Fusion/Epilogues.cpp
-  Fusion/Fuse.cpp
-  Fusion/Gemms.cpp
-  Fusion/IndexSpace.cpp
-  Fusion/KernelBuilder.cpp
+  Fusion/Epilogue.cpp
+  Fusion/Fusion.cpp
+  Fusion/Gemm.cpp
+  Fusion/GroupGemms.cpp
+  Fusion/GroupRows.cpp
+  Fusion/Kernels/Elements.cpp
+  Fusion/Kernels/IndexSpace.cpp
+  Fusion/Kernels/KernelBuilder.cpp
+  Fusion/Kernels/RowKernel.cpp
+  Fusion/Kernels/Templates.cpp
   Fusion/Legalize.cpp
   Fusion/Materialize.cpp
+  Fusion/Outline.cpp
   Fusion/Pitches.cpp
   Fusion/PlanMemory.cpp
-  Fusion/Schedule.cpp
-  Pipeline.cpp
-  Support/OpClasses.cpp
-  Support/Sources.cpp
+  Fusion/Rows.cpp
+  Pipelines.cpp
+  Support/Forms.cpp
+  Support/Heads.cpp
+  Support/OpProperties.cpp
   Support/TrainingPair.cpp
   Support/ValueCut.cpp
-  Transforms/Chunk.cpp
-  Transforms/Decompose.cpp
+  TargetInfo.cpp
+  Transforms/ExpandComposites.cpp
+  Transforms/FoldEmpty.cpp
   Transforms/InferSizes.cpp
-  Transforms/Prepare.cpp
+  Transforms/Inline.cpp
+  Transforms/Name.cpp
+  Transforms/SetOptions.cpp
   Transforms/Simplify.cpp
-  Transforms/SinkGathers.cpp)
+  Transforms/SinkGathers.cpp
+  Transforms/SizeSolver.cpp
+  Transforms/TileRows.cpp)
 add_dependencies(gradfuse_passes gradfuse_dialect_gen gradfuse_passes_gen)
-target_link_libraries(gradfuse_passes PUBLIC gradfuse_dialect gradfuse_cuda_templates)
+target_link_libraries(gradfuse_passes PUBLIC gradfuse_dialect)
 gradfuse_use_mlir(gradfuse_passes)

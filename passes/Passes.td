@@ -1,68 +1,126 @@
+// The passes, and the stages that Pipelines.cpp makes of them, in the order in
+// which they run. docs/passes.md is generated from this file.
 #ifndef GF_PASSES_TD
 #define GF_PASSES_TD
 
 include "mlir/Pass/PassBase.td"
 
-class GF_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+class GF_Pass<string name, string needed> : Pass<name, "::mlir::ModuleOp"> {
+  // What the pass checks of its input.
+  string needs = needed;
   let dependentDialects = ["::mlir::gf::GfDialect"];
 }
 
-def PreparePass : GF_Pass<"gf-prepare"> {
-  let summary = "Inline calls, name tensors and infer dynamic sizes";
-  let description = [{
-    Leaves only public functions, with no calls, in which every argument and
-    result has a `gf.name` and every `?` is a known multiple of a symbol:
-    `tensor<?x64xbf16, #gf.size<8 * T>>`. A `?` that must equal a static size
-    becomes static; an argument then gets a warning and a `gf.pinned_by`, which
-    name the op that demands it. A call to a function with a `gf.vjp` becomes a
-    `gf.custom_vjp`.
+defvar Anything = "any program";
+defvar Sized = "known sizes (`gf-prepare`)";
+defvar Primitives = "primitives (`gf-lower`)";
+defvar Differentiated = "primitives (`gf-differentiate`). It leaves a " #
+                        "function with no backward as it is";
 
-    It refuses recursion, ops of other dialects, sizes that contradict one
-    another, sizes that no argument determines, and a `slots` or `inverse` that
-    is not its plan's. Every other pass starts by doing the same, so each can
-    run alone.
+//===-- Transforms --------------------------------------------------------===//
+
+def SetOptionsPass : GF_Pass<"gf-set-options", Anything> {
+  let summary = "Record the target, and how to compile for it";
+  let description = [{
+    It sets the module's `gfk.options`, which the later passes read. An option
+    that is not given keeps its value, and a module with no options is compiled
+    for the default target.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "",
+           "The device to compile for, as `--target` names it">,
+    Option<"acrossOps", "across-ops", "bool", "true",
+           "Let a kernel hold parts of several of the user's ops">,
+    Option<"matmul", "matmul", "std::string", "",
+           "What runs the GEMMs: auto, tensor-core or scalar">,
+    Option<"tf32", "tf32", "bool", "false", "Let f32 GEMMs use tf32">,
+    Option<"tile", "tile", "std::string", "",
+           "A tile for every GEMM that it can serve">,
+    ListOption<"without", "without", "std::string",
+               "Mechanisms of the target that no tile may use">
+  ];
+}
+
+def InlinePass : GF_Pass<"gf-inline", Anything> {
+  let summary = "Inline every call";
+  let description = [{
+    It leaves only public functions. A call to a function with a `gf.vjp`
+    becomes a `gf.custom_vjp`. The pass refuses recursion, ops of other dialects,
+    and a `slots` or `inverse` that is not its plan's.
   }];
   let options = [
     Option<"entry", "entry", "std::string", "", "Keep only this function">
   ];
 }
 
-def DecomposePass : GF_Pass<"gf-decompose"> {
-  let summary = "Replace every composite by primitives";
+def NamePass : GF_Pass<"gf-name", "no calls (`gf-inline`)"> {
+  let summary = "Name every tensor of the signature, and number every op";
   let description = [{
-    Indices and offsets that are not known to be valid get a `gf.check`. The new
-    ops' locations carry the name of the op that they came from.
-
-    Some composites have a derivative of their own, which this discards:
-    differentiate first.
+    Each argument and result gets a `gf.name`. Each op gets an origin, which is
+    printed as `from linear(3)`. Whatever a later pass derives from the op keeps
+    that origin, so no pass depends on debug locations.
   }];
 }
 
-def SimplifyPass : GF_Pass<"gf-simplify"> {
+def InferSizesPass : GF_Pass<"gf-infer-sizes", "names (`gf-name`)"> {
+  let summary = "Express every `?` by symbols";
+  let description = [{
+    It solves the rules that the ops state, and writes the answer into the types:
+    `tensor<?x64xbf16, #gf.size<8 * T>>`. A `?` that must equal a static size
+    becomes static, with a warning. An argument's `gf.tied_by` names the op that
+    decided each of its sizes. The pass refuses sizes that contradict one
+    another, and sizes that no argument determines.
+  }];
+  let options = [
+    ListOption<"hints", "hints", "std::string",
+               "Usual sizes for arguments' `?`, such as `x=4096`">
+  ];
+}
+
+def ExpandCompositesPass : GF_Pass<"gf-expand-composites", Sized> {
+  let summary = "Replace composites by their decompositions";
+  let description = [{
+    Indices and offsets that are not known to be valid get a `gf.check`. Some
+    composites have a derivative rule of their own, which is lost with them.
+  }];
+  let options = [
+    Option<"keepRules", "keep-rules", "bool", "false",
+           "Keep the composites that have such a rule">
+  ];
+}
+
+def FoldEmptyPass : GF_Pass<"gf-fold-empty", Sized> {
+  let summary = "Replace by zeros what has no elements or no terms";
+  let description = "So no later pass has to size its work by an empty axis.";
+}
+
+def SinkGathersPass : GF_Pass<"gf-sink-gathers", Sized> {
+  let summary = "Pick a row's element before the pointwise ops, not after";
+  let description = [{
+    `take_along(log_softmax(x))` with one index a row then reads `x` itself, and
+    nothing as wide as `x` is computed only to be thrown away.
+  }];
+}
+
+def SimplifyPass : GF_Pass<"gf-simplify", Anything> {
   let summary = "Canonicalise, merge equal ops and delete dead ones";
   let description = [{
-    No rounding is moved or dropped. Transposes become flags of the products
-    beside them, pads that tile an axis become a concatenation, and conversions
-    that lose nothing go.
+    No rounding is moved or dropped. Transposes become flags of the GEMMs beside
+    them, pads that tile an axis become a concatenation, and conversions that
+    lose nothing go. Unlike `--cse`, it merges ops of different origins.
   }];
 }
 
-def DifferentiatePass : GF_Pass<"gf-differentiate"> {
-  let summary = "Derive the backward function in reverse mode";
+//===-- Autodiff ----------------------------------------------------------===//
+
+def AppendBackwardPass : GF_Pass<"gf-append-backward",
+    "known sizes, and a derivative rule for each op " #
+    "(`gf-expand-composites=keep-rules`)"> {
+  let summary = "Append the backward ops to the function, in reverse mode";
   let description = [{
-    Replaces `@f` by two functions of primitives:
-
-    | Function | Arguments | Results |
-    |---|---|---|
-    | `@f.forward` | `@f`'s | `@f`'s, then the saved values |
-    | `@f.backward` | `@f`'s, cotangents, accumulators, saved values | gradients |
-
-    Every forward value that backward reads is saved, constants aside; a later
-    pass chooses which to recompute. Each use's gradient is rounded to the
-    value's gradient type, and their sum is taken in f32 and rounded once.
-
-    Lists take commas, and options are separated by spaces:
-    `--gf-differentiate="wrt=x,w of=loss"`.
+    The cotangents and accumulators become further arguments, and the gradients
+    further results. Each use's gradient is rounded to the value's gradient
+    type. Their sum is taken in f32 and rounded once.
   }];
   let options = [
     Option<"entry", "entry", "std::string", "",
@@ -72,144 +130,202 @@ def DifferentiatePass : GF_Pass<"gf-differentiate"> {
     ListOption<"of", "of", "std::string",
                "The results to differentiate; by default every float one">,
     ListOption<"accumulate", "accumulate", "std::string",
-               "The arguments whose gradients are added to f32 accumulators">
+               "The arguments whose gradients are added to f32 accumulators">,
+    Option<"ifAsked", "if-asked", "bool", "false",
+           "Do nothing if no argument asks for a gradient">
   ];
 }
 
-def ReassociatePass : GF_Pass<"gf-reassociate"> {
-  let summary = "Move scales and dot products across backward's products";
+def SplitBackwardPass : GF_Pass<"gf-split-backward", Primitives> {
+  let summary = "Split a function that holds its backward in two";
+  let description = [{
+    | Function | Arguments | Results |
+    |---|---|---|
+    | `@f.forward` | Those of `@f` | Those of `@f`, then the saved values |
+    | `@f.backward` | Those of `@f`, cotangents, accumulators, saved values | The gradients |
+
+    Every forward value that backward reads is saved, except for constants.
+    `gf-choose-saved` chooses which to compute again.
+  }];
+}
+
+def ReassociatePass : GF_Pass<"gf-reassociate", Differentiated> {
+  let summary = "Move scales and dot products across backward's GEMMs";
   let description = [{
     With `s` a scale for each row and `G` gathered rows, it rewrites backward by
     four identities. Each moves or drops a rounding, so `--strict` skips the pass.
 
     | From | To | Gain |
     |---|---|---|
-    | `(s G) W` | `s (G W)` | the product gathers `G` as it loads |
-    | `(s G)ᵀ A` | `Gᵀ (s A)` | the same |
-    | `⟨G, A W + b⟩` | `⟨G Wᵀ, A⟩ + ⟨G, b⟩` | `A W` need not be saved |
-    | `rnd(A B) + rnd(C D)` | `A B + C D` | one product, one result |
+    | `(s G) W` | `s (G W)` | The GEMM gathers `G` as it loads. |
+    | `(s G)ᵀ A` | `Gᵀ (s A)` | The same. |
+    | `⟨G, A W + b⟩` | `⟨G Wᵀ, A⟩ + ⟨G, b⟩` | `A W` need not be saved. |
+    | `rnd(A B) + rnd(C D)` | `A B + C D` | One GEMM writes one result. |
   }];
 }
 
-def ChooseSavedPass : GF_Pass<"gf-choose-saved"> {
+def ChooseSavedPass : GF_Pass<"gf-choose-saved", Differentiated> {
   let summary = "Choose what forward saves and what backward computes again";
   let description = [{
-    Saves the fewest bytes from which backward can compute all that it needs, by
-    a minimum cut. Pointwise ops, shape ops and row gathers may run again;
-    products, reductions and sorts may not. The exception is a widening product
-    that only reductions along its columns see, such as a language model's head.
+    It saves the fewest bytes from which backward can compute all that it needs,
+    by a minimum cut. Pointwise ops, shape ops and row gathers may run again.
+    GEMMs, reductions and sorts may not. The exception is a head: a widening
+    GEMM that only reductions along its columns see.
 
     `gf.save` and `gf.recompute` overrule the choice. The pass refuses a result
     that overwrites an argument which backward still reads.
   }];
   let options = [
     Option<"leastMemory", "least-memory", "bool", "false",
-           "Also run again each product whose result is larger than its input">,
+           "Also run again each GEMM whose result is larger than its input">,
     Option<"eager", "eager", "bool", "false",
            "Save what passes from one of the user's ops to another">
   ];
 }
 
-def HoistHeadGradientsPass : GF_Pass<"gf-hoist-head-gradients"> {
-  let summary = "Compute a head's gradients in forward, so its product runs once";
+def HoistHeadGradientsPass : GF_Pass<"gf-hoist-head-gradients", Differentiated> {
+  let summary = "Compute a head's gradients in forward, so its GEMM runs once";
   let description = [{
-    The gradients of a projection that backward would compute again move to
-    forward, if they follow from the cotangent of one scalar loss. They are
-    computed for a cotangent of 1 and saved, and backward scales them. That
-    takes three products instead of four, for the memory of the weight's
-    gradient. It applies only if the path from the cotangent is linear, goes
-    row by row and has no f16 on it. Heads that share a weight save one sum.
+    The gradients of a head move to forward if they follow from the cotangent of
+    one scalar loss. They are computed for a cotangent of 1 and saved, and
+    backward scales them. That takes three GEMMs instead of four, for the memory
+    of the weight's gradient. It applies only if the path from the cotangent is
+    linear, goes row by row and has no f16 on it. Heads that share a weight save
+    one sum.
 
-    The pipeline runs it unless asked for `--strict` or the least memory. For a
-    GPU it turns `policies` off, so that such a loss saves nothing large.
+    A gradient that depends on a picked logit, as PPO's does, moves only on a
+    target with ample memory. The pipeline skips the pass under `--strict` and
+    `--least-memory`.
   }];
-  let options = [
-    Option<"policies", "policies", "bool", "true",
-           "Also where the gradient depends on a picked logit, as in PPO">
-  ];
 }
 
-def NarrowLogitsPass : GF_Pass<"gf-narrow-logits"> {
+def NarrowLogitsPass : GF_Pass<"gf-narrow-logits", Differentiated> {
   let summary = "Let a head keep its f32 logits in 16 bits";
   let description = [{
-    A head whose gradients are in forward stores its logits until their
-    softmax is known. Where those gradients are rounded to bf16 and read the
-    logits only through the softmax, or through a `tanh` that is scaled into
-    it, they read a `gf.coarsen` of the logits instead.
+    A head whose gradients are in forward stores its logits until their softmax
+    is known. Where those gradients are rounded to bf16 and read the logits only
+    through the softmax, or through a `tanh` that is scaled into it, they read a
+    `gfk.coarsen` of the logits instead.
 
-    The results still come from f32 values: a picked logit becomes a dot
-    product of the operands' rows. Between the product and its gradients, a
-    division by a constant becomes a multiplication, and a bias's gradient sums
-    the rounded cotangent. The pipeline runs it after `gf-hoist-head-gradients`.
+    The results still come from f32 values: a picked logit becomes a dot product
+    of the operands' rows. Between the GEMM and its gradients, a division by a
+    constant becomes a multiplication, and a bias's gradient sums the rounded
+    cotangent.
   }];
 }
 
-def ChunkPass : GF_Pass<"gf-chunk"> {
-  let summary = "Compute a projection and its row loss a chunk of rows at a time";
+def DropCotangentsPass : GF_Pass<"gf-drop-cotangents", Differentiated> {
+  let summary = "Take some cotangents out of backward";
   let description = [{
-    Finds each widening product that only reductions along its columns see, and
-    its copy in backward. The ops that touch values of its size move into a
-    `gf.chunks` loop. Sums over rows, such as the weight's gradient, are carried
-    from chunk to chunk in f32.
+    All that only they feed goes too, since a cotangent of zeros could still give
+    NaN. Forward and the saved values stay as they are.
   }];
   let options = [
-    Option<"bytes", "bytes", "int64_t", "671088640",
-           "The most that a chunk of the product may take, in its operands' type">,
-    Option<"hoistedBytes", "hoisted-bytes", "int64_t", "0",
-           "If not 0, the most for the logits of a head whose gradients are in forward, and their gradient">,
-    Option<"multiprocessors", "multiprocessors", "int64_t", "0",
-           "If not 0, such a head's chunks make whole waves of tiles on so many">
+    ListOption<"results", "results", "std::string",
+               "The results that get no cotangent">
   ];
 }
 
-def FusePass : GF_Pass<"gf-fuse"> {
-  let summary = "Group primitives into kernels";
+def TileRowsPass : GF_Pass<"gf-tile-rows", Primitives> {
+  let summary = "Compute each head a chunk of rows at a time";
   let description = [{
-    Leaves only `gf.kernel` ops, loops of them, and reshapes as views. Each
-    kernel holds one skeleton with scalar regions. A product takes the gathers
-    and transposes before it, and the pointwise ops and row reductions after it.
-    Row reductions, top-k and pointwise ops share a kernel while each row needs
-    only itself. Other values are computed wherever they are used, unless
-    memory is cheaper. No rounding moves. On the CPU, a product whose rows are
-    only gathered and summed is made a slice of columns at a time.
-
-    A `gf.coarsen` in a product's epilogue is stored as f16 offsets from the
-    largest value in each tile's row. A value with 512 columns or more that
-    only kernels see gets padded rows, if they would not be 16-byte aligned.
+    It finds each head, and its copy in backward. The ops that touch values of
+    the logits' size move into a `gfk.chunks` loop. Sums over rows, such as the
+    weight's gradient, are carried from chunk to chunk in f32.
   }];
   let options = [
-    Option<"acrossOps", "across-ops", "bool", "true",
-           "Let a kernel hold parts of several of the user's ops">,
-    Option<"target", "target", "std::string", [{"sm_80"}],
-           "A GPU to choose tiles for, or cpu">,
-    Option<"matmul", "matmul", "gradfuse::cuda::MatmulMode",
-           "gradfuse::cuda::MatmulMode::Auto", "What runs the products", [{
-      ::llvm::cl::values(
-          clEnumValN(gradfuse::cuda::MatmulMode::Auto, "auto", "The fastest"),
-          clEnumValN(gradfuse::cuda::MatmulMode::TensorCore, "tensor-core",
-                     "Tensor cores, or an error"),
-          clEnumValN(gradfuse::cuda::MatmulMode::Scalar, "scalar",
-                     "No tensor cores"))}]>,
-    Option<"tf32", "tf32", "bool", "false", "Let f32 products use tf32">,
-    Option<"tile", "tile", "std::string", "",
-           "A tile for every product that it can serve">,
-    ListOption<"without", "without", "std::string",
-               "Mechanisms of sm_90a that no tile may use">
+    Option<"bytes", "bytes", "int64_t", "0",
+           "The most that a chunk of logits may take; by default the target's">
   ];
 }
 
-def PlanMemoryPass : GF_Pass<"gf-plan-memory"> {
+//===-- Fusion ------------------------------------------------------------===//
+
+def LegalizePass : GF_Pass<"gf-legalize", Primitives> {
+  let summary = "Rewrite each op into a form that a kernel template has";
+  let description = [{
+    Afterwards a reduction of more than 32 terms runs along the last axis, or is a
+    `gfk.column_reduce`. GEMMs that are added become a `gfk.gemm_sum`. A GEMM with
+    a long K and too few tiles to fill the device is split along K. A sum or a
+    concatenation of more than 64 operands becomes a tree. A gather whose index
+    no failed check can reach is marked `unpoisoned`.
+  }];
+}
+
+defvar Legal = "legal ops (`gf-legalize`)";
+
+def CutColumnsPass : GF_Pass<"gf-cut-columns", Legal> {
+  let summary = "Compute a GEMM that is only gathered and summed in slices";
+  let description = [{
+    The slices of its columns then share one small buffer. That costs launches,
+    so the pass acts only on a target where those are cheap.
+  }];
+}
+
+def GroupGemmsPass : GF_Pass<"gf-group-gemms", Legal> {
+  let summary = "Put each GEMM in a fusion, with its epilogue";
+  let description = [{
+    The fusion takes the gathers and views before the GEMM, and after it the
+    pointwise ops and row reductions that need only one tile of its result. It
+    stores the fewest bytes from which the rest can be computed, by a minimum
+    cut. A column reduction gets an epilogue in the same way.
+  }];
+}
+
+def ConfigureGemmsPass : GF_Pass<"gf-configure-gemms",
+                                 "each GEMM in a fusion (`gf-group-gemms`)"> {
+  let summary = "Have the target pick each GEMM's tile";
+  let description = [{
+    Each row reduction in the epilogue then becomes a `gfk.tile_reduce`, and ops
+    after the fusion that merge the tiles' results. A `gfk.coarsen` is stored as
+    f16 offsets from the largest value in each tile's row.
+  }];
+}
+
+def MaterializePass : GF_Pass<"gf-materialize",
+                              "a tile for each GEMM (`gf-configure-gemms`)"> {
+  let summary = "Mark the other values that go to memory";
+  let description = [{
+    Results and the operands of GEMMs and loops must. Any other elemental value is
+    computed by each kernel that needs it, unless that would take too much code,
+    read more than it saves, or give the kernel more arguments than a launch may
+    have. A `gfk.materialize` marks each choice.
+  }];
+}
+
+def GroupRowsPass : GF_Pass<"gf-group-rows",
+                            "results in memory (`gf-materialize`)"> {
+  let summary = "Put the rest in row fusions, and order all kernels";
+  let description = [{
+    Row reductions, top-k, scatters and materialised values share a fusion while
+    each row needs only itself.
+  }];
+}
+
+def OutlinePass : GF_Pass<"gf-outline",
+                          "each row reduction in a fusion (`gf-group-rows`)"> {
+  let summary = "Turn each fusion into a kernel of scalar ops";
+  let description = [{
+    It leaves only `gfk.kernel` ops, loops of them, constants, and reshapes as
+    views. No rounding moves. A value with 512 columns or more that only kernels
+    see gets padded rows, if they would not be 16-byte aligned.
+  }];
+}
+
+def PlanMemoryPass : GF_Pass<"gf-plan-memory", "only kernels (`gf-fuse`)"> {
   let summary = "Give each kernel's results a place in memory";
   let description = [{
     A value that is returned is written straight to its result. Any other takes
     the best-fitting workspace buffer that is free, and frees it after its last
     reader. A row kernel writes over a workspace value of the same size that it
-    is the last to read, if it is done with each element when it replaces it.
-    So a chunk of logits and its gradient share a buffer.
+    is the last to read, if it is done with each element when it replaces it. So
+    a chunk of logits and its gradient share a buffer.
 
-    A result with `gf.overwrites` is written over its argument if no later
-    kernel reads that and its own kernel reads each element only to replace it.
+    A result with `gf.overwrites` is written over its argument if no later kernel
+    reads that, and its own kernel reads each element only to replace it.
     Otherwise a copy follows, and the copy's note says why.
+
+    From here on the kernels declare that they read and write memory.
   }];
 }
 

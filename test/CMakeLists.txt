@@ -20,6 +20,10 @@ function(gradfuse_add_gtest name)
   target_precompile_headers(${name} REUSE_FROM gradfuse_test_pch)
 endfunction()
 
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME layers COMMAND Python3::Interpreter
+         ${CMAKE_CURRENT_SOURCE_DIR}/layers.py ${PROJECT_SOURCE_DIR})
+
 add_subdirectory(sim)
 add_subdirectory(runtime)
 add_subdirectory(device)

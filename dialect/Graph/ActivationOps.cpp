@@ -1,6 +1,4 @@
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
-#include "dialect/Interfaces/ScalarBuilder.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 
 #include <cmath>
 #include <numbers>
@@ -19,8 +17,8 @@ void GfDialect::registerActivationOps() {
 
 // tanh
 
-Value TanhOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::TanhOp::create(b, loc, operands[0]);
+Value TanhOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::TanhOp>(operands[0]);
 }
 
 void TanhOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -31,8 +29,8 @@ void TanhOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // erf
 
-Value ErfOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::ErfOp::create(b, loc, operands[0]);
+Value ErfOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::ErfOp>(operands[0]);
 }
 
 void ErfOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -50,8 +48,8 @@ static Value buildSigmoid(const ScalarBuilder &s, Value x) {
   return s.create<arith::DivFOp>(one, s.create<arith::AddFOp>(one, decay));
 }
 
-Value SigmoidOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return buildSigmoid({b, loc}, operands[0]);
+Value SigmoidOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return buildSigmoid(s, operands[0]);
 }
 
 void SigmoidOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -62,9 +60,8 @@ void SigmoidOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // silu
 
-Value SiluOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return arith::MulFOp::create(b, loc, operands[0],
-                               buildSigmoid({b, loc}, operands[0]));
+Value SiluOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<arith::MulFOp>(operands[0], buildSigmoid(s, operands[0]));
 }
 
 void SiluOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -76,8 +73,7 @@ void SiluOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // relu
 
-Value ReluOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  ScalarBuilder s{b, loc};
+Value ReluOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   return s.create<arith::MaximumFOp>(operands[0], s.real(0));
 }
 
@@ -96,8 +92,7 @@ LogicalResult ClampOp::verify() {
   return success();
 }
 
-Value ClampOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  ScalarBuilder s{b, loc};
+Value ClampOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   Value x = operands[0];
   if (std::optional<double> min = getMin())
     x = s.create<arith::MaximumFOp>(x, s.real(*min));
@@ -151,15 +146,15 @@ SmallVector<Value> SwigluOp::decompose(GraphBuilder &g) {
 void SiluMulOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
   rules.staticLastAxis(x);
-  int64_t width = x[-1].factor;
+  int64_t width = x[-1].getStaticOr(0);
   rules.require(width % 2 == 0, "the last axis of 'x' to be even", width);
   rules.sameElements(result, x);
-  rules.shape(result, x.with(-1, {width / 2, {}, "half of 'x'"}));
+  rules.shape(result, x.with(-1, {width / 2, "half of 'x'"}));
 }
 
 SmallVector<Value> SiluMulOp::decompose(GraphBuilder &g) {
   int64_t axis = getRank(getX()) - 1;
-  int64_t half = getSize(getResult(), axis).factor;
+  int64_t half = getSize(getResult(), axis).getStatic();
   Value gate = g.slice(getX(), axis, 0, half);
   Value up = g.slice(getX(), axis, half, 2 * half);
   return {g.create<SwigluOp>(getType(), gate, up)};

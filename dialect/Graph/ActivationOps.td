@@ -3,7 +3,8 @@
 
 include "dialect/Graph/Base.td"
 
-def GF_TanhOp : GF_UnaryOp<"tanh", "tanh(x)", "dy * (1 - y^2)">;
+def GF_TanhOp : GF_UnaryOp<"tanh", "tanh(x)", "dy * (1 - y^2)",
+                           [GF_NeverFalls]>;
 def GF_ErfOp : GF_UnaryOp<"erf", "erf(x)", "dy * 2 / sqrt(pi) * e^(-x^2)">;
 def GF_SigmoidOp : GF_UnaryOp<"sigmoid", "1 / (1 + e^-x)", "dy * y * (1 - y)">;
 def GF_SiluOp : GF_UnaryOp<"silu", "x * sigmoid(x)",

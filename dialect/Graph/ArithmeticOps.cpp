@@ -1,6 +1,4 @@
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
-#include "dialect/Interfaces/ScalarBuilder.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 #include "mlir/IR/PatternMatch.h"
 
 #define GET_OP_CLASSES
@@ -17,8 +15,8 @@ void GfDialect::registerArithmeticOps() {
 
 // add
 
-Value AddOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return ScalarBuilder{b, loc}.binary<arith::AddFOp, arith::AddIOp>(operands);
+Value AddOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.binary<arith::AddFOp, arith::AddIOp>(operands);
 }
 
 void AddOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -28,8 +26,8 @@ void AddOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // sub
 
-Value SubOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return ScalarBuilder{b, loc}.binary<arith::SubFOp, arith::SubIOp>(operands);
+Value SubOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.binary<arith::SubFOp, arith::SubIOp>(operands);
 }
 
 void SubOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -40,9 +38,11 @@ void SubOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // mul
 
-Value MulOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return ScalarBuilder{b, loc}.binary<arith::MulFOp, arith::MulIOp>(operands);
+Value MulOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.binary<arith::MulFOp, arith::MulIOp>(operands);
 }
+
+Linearity MulOp::getLinearity() { return Linearity::Separately; }
 
 void MulOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value dy = grads.wide(getResult());
@@ -52,8 +52,7 @@ void MulOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // div
 
-Value DivOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  ScalarBuilder s{b, loc};
+Value DivOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   Value lhs = operands[0];
   Value rhs = operands[1];
   Type type = lhs.getType();
@@ -75,6 +74,8 @@ Value DivOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
   return s.create<arith::SelectOp>(traps, s.create<arith::MulIOp>(lhs, rhs),
                                    quotient);
 }
+
+Linearity DivOp::getLinearity() { return Linearity::InFirst; }
 
 void DivOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value rhs = g.widen(getRhs());
@@ -98,18 +99,16 @@ static void buildExtremumVjp(GraphBuilder &g, Gradients &grads, Operation *op,
   grads.add(rhs, g.select(g.compare(rhs, loses, lhs), 0, share));
 }
 
-Value MaximumOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return ScalarBuilder{b, loc}.binary<arith::MaximumFOp, arith::MaxSIOp>(
-      operands);
+Value MaximumOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.binary<arith::MaximumFOp, arith::MaxSIOp>(operands);
 }
 
 void MaximumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   buildExtremumVjp(g, grads, *this, Predicate::lt);
 }
 
-Value MinimumOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return ScalarBuilder{b, loc}.binary<arith::MinimumFOp, arith::MinSIOp>(
-      operands);
+Value MinimumOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.binary<arith::MinimumFOp, arith::MinSIOp>(operands);
 }
 
 void MinimumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -118,8 +117,8 @@ void MinimumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // neg
 
-Value NegOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return arith::NegFOp::create(b, loc, operands[0]);
+Value NegOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<arith::NegFOp>(operands[0]);
 }
 
 void NegOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -128,8 +127,8 @@ void NegOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // abs
 
-Value AbsOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::AbsFOp::create(b, loc, operands[0]);
+Value AbsOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::AbsFOp>(operands[0]);
 }
 
 void AbsOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -142,8 +141,8 @@ void AbsOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // exp
 
-Value ExpOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::ExpOp::create(b, loc, operands[0]);
+Value ExpOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::ExpOp>(operands[0]);
 }
 
 void ExpOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -153,8 +152,8 @@ void ExpOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // log
 
-Value LogOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::LogOp::create(b, loc, operands[0]);
+Value LogOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::LogOp>(operands[0]);
 }
 
 void LogOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -164,8 +163,8 @@ void LogOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // log1p
 
-Value Log1pOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::Log1pOp::create(b, loc, operands[0]);
+Value Log1pOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::Log1pOp>(operands[0]);
 }
 
 void Log1pOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -175,8 +174,8 @@ void Log1pOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // sqrt
 
-Value SqrtOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::SqrtOp::create(b, loc, operands[0]);
+Value SqrtOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::SqrtOp>(operands[0]);
 }
 
 void SqrtOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -186,8 +185,8 @@ void SqrtOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // rsqrt
 
-Value RsqrtOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return math::RsqrtOp::create(b, loc, operands[0]);
+Value RsqrtOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::RsqrtOp>(operands[0]);
 }
 
 void RsqrtOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -204,7 +203,7 @@ void CompareOp::stateRules(Rules &rules) {
   rules.broadcast({lhs, rhs}, {"result", getResult()});
 }
 
-Value CompareOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
+Value CompareOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   using F = arith::CmpFPredicate;
   using I = arith::CmpIPredicate;
   // In the order of gf::Predicate.
@@ -214,13 +213,13 @@ Value CompareOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
   Value lhs = operands[0];
   Value rhs = operands[1];
   if (isa<FloatType>(lhs.getType()))
-    return arith::CmpFOp::create(b, loc, kFloat[index], lhs, rhs);
+    return s.create<arith::CmpFOp>(kFloat[index], lhs, rhs);
   // As a signed i1, true would be less than false.
   if (lhs.getType().isInteger(1)) {
-    lhs = arith::ExtUIOp::create(b, loc, b.getI32Type(), lhs);
-    rhs = arith::ExtUIOp::create(b, loc, b.getI32Type(), rhs);
+    lhs = s.create<arith::ExtUIOp>(s.builder.getI32Type(), lhs);
+    rhs = s.create<arith::ExtUIOp>(s.builder.getI32Type(), rhs);
   }
-  return arith::CmpIOp::create(b, loc, kInteger[index], lhs, rhs);
+  return s.create<arith::CmpIOp>(kInteger[index], lhs, rhs);
 }
 
 // select
@@ -233,8 +232,8 @@ void SelectOp::stateRules(Rules &rules) {
   rules.broadcast({{"mask", getMask()}, onTrue, onFalse}, result);
 }
 
-Value SelectOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  return arith::SelectOp::create(b, loc, operands[0], operands[1], operands[2]);
+Value SelectOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<arith::SelectOp>(operands[0], operands[1], operands[2]);
 }
 
 void SelectOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -246,16 +245,18 @@ void SelectOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 // accumulate
 
 void AccumulateOp::stateRules(Rules &rules) {
-  rules.require(!getTerms().empty(), "at least one term");
-  for (Value term : getTerms())
-    rules.sameShape({"terms", term}, {"result", getResult()});
+  if (!rules.require(!getTerms().empty(), "at least one term"))
+    return;
+  Named result{"result", getResult()};
+  rules.sameShape(result, {"terms", getTerms().front()});
+  for (Value term : getTerms().drop_front())
+    rules.sameShape({"terms", term}, result);
 }
 
-Value AccumulateOp::buildScalar(OpBuilder &b, Location loc,
-                                ValueRange operands) {
+Value AccumulateOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   Value sum = operands[0];
   for (Value term : operands.drop_front())
-    sum = arith::AddFOp::create(b, loc, sum, term);
+    sum = s.create<arith::AddFOp>(sum, term);
   return sum;
 }
 
@@ -267,24 +268,23 @@ void AccumulateOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 /// Pads among `terms`, with the axis and step of `first`, that cover each
 /// position once; or none.
 static SmallVector<PadOp> findTiling(PadOp first, ValueRange terms) {
-  int64_t axis = first.getAxis();
-  int64_t step = first.getStep();
-  int64_t length = getSize(first.getResult(), axis).factor;
+  const int64_t axis = first.getAxis();
+  const int64_t step = first.getStep();
+  const Size length = getSize(first.getResult(), axis);
   SmallVector<PadOp> tiles;
-  for (int64_t start = 0; start < (step == 1 ? length : step);) {
+  for (Size start = 0; start != (step == 1 ? length : step);) {
     auto found = llvm::find_if(terms, [&](Value term) {
       auto pad = term.getDefiningOp<PadOp>();
       if (!pad || pad.getType() != first.getType() || pad.getAxis() != axis ||
-          pad.getStep() != step || pad.getStart() != start)
+          pad.getStep() != step || pad.getBegin() != start)
         return false;
-      int64_t count = getSize(pad.getX(), axis).factor;
-      return step == 1 ? count > 0
-                       : length % step == 0 && count == length / step;
+      const Size count = getSize(pad.getX(), axis);
+      return step == 1 ? count != 0 : count * step == length;
     });
-    if (found == terms.end())
+    if (found == terms.end() || tiles.size() == terms.size())
       return {};
     tiles.push_back((*found).getDefiningOp<PadOp>());
-    start += step == 1 ? getSize(tiles.back().getX(), axis).factor : 1;
+    start = start + (step == 1 ? getSize(tiles.back().getX(), axis) : 1);
   }
   return tiles;
 }
@@ -294,11 +294,12 @@ LogicalResult AccumulateOp::canonicalize(AccumulateOp op,
                                          PatternRewriter &rewriter) {
   if (!llvm::all_of(op.getOperandTypes(), hasKnownSizes))
     return failure();
-  GraphBuilder g(rewriter, op.getLoc());
+  GraphBuilder g(rewriter, op);
   SmallVector<Value> terms(op.getTerms());
   for (Value term : op.getTerms()) {
     auto pad = term.getDefiningOp<PadOp>();
-    if (!pad || !hasKnownSizes(pad.getX().getType()))
+    if (!pad || !hasKnownSizes(pad.getX().getType()) || pad.getBegin() != 0 ||
+        !llvm::is_contained(terms, term))
       continue;
     SmallVector<PadOp> tiles = findTiling(pad, terms);
     if (tiles.size() < 2)

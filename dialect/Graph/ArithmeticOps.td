@@ -3,8 +3,9 @@
 
 include "dialect/Graph/Attributes.td"
 
-class GF_BinaryOp<string mnemonic, string formula, string notes = "">
-    : GF_UniformOp<mnemonic, [GF_Vjp]> {
+class GF_BinaryOp<string mnemonic, string formula, string notes,
+                  list<Trait> traits = []>
+    : GF_UniformOp<mnemonic, [GF_Vjp] # traits> {
   let summary = formula;
   let description = "`y = " # formula # "`. " # notes # "\n" #
     "Operands and result share an element type. The operands broadcast as " #
@@ -14,17 +15,19 @@ class GF_BinaryOp<string mnemonic, string formula, string notes = "">
   let results = (outs GF_NumberTensor:$result);
 }
 
-def GF_AddOp : GF_BinaryOp<"add", "lhs + rhs", "Integers wrap.">;
-def GF_SubOp : GF_BinaryOp<"sub", "lhs - rhs", "Integers wrap.">;
-def GF_MulOp : GF_BinaryOp<"mul", "lhs * rhs", "Integers wrap.">;
+def GF_AddOp : GF_BinaryOp<"add", "lhs + rhs", "Integers wrap.",
+                           [GF_Linear, GF_Adds]>;
+def GF_SubOp : GF_BinaryOp<"sub", "lhs - rhs", "Integers wrap.", [GF_Linear]>;
+def GF_MulOp : GF_BinaryOp<"mul", "lhs * rhs", "Integers wrap.",
+                           [GF_PartlyLinear]>;
 def GF_DivOp : GF_BinaryOp<"div", "lhs / rhs",
-  "Integers round down, and give 0 when divided by 0.">;
+  "Integers round down, and give 0 when divided by 0.", [GF_PartlyLinear]>;
 def GF_MaximumOp : GF_BinaryOp<"maximum", "max(lhs, rhs)",
   "NaN wins. At a tie each operand gets half of the gradient.">;
 def GF_MinimumOp : GF_BinaryOp<"minimum", "min(lhs, rhs)",
   "NaN wins. At a tie each operand gets half of the gradient.">;
 
-def GF_NegOp : GF_UnaryOp<"neg", "-x", "-dy">;
+def GF_NegOp : GF_UnaryOp<"neg", "-x", "-dy", [GF_Linear]>;
 def GF_AbsOp : GF_UnaryOp<"abs", "|x|", "x > 0 ? dy : x < 0 ? -dy : 0">;
 def GF_ExpOp : GF_UnaryOp<"exp", "e^x", "dy * y">;
 def GF_LogOp : GF_UnaryOp<"log", "ln(x)", "dy / x">;
@@ -47,7 +50,8 @@ def GF_CompareOp : GF_PointwiseOp<"compare"> {
   let results = (outs GF_MaskTensor:$result);
 }
 
-def GF_SelectOp : GF_PointwiseOp<"select", [GF_Vjp]> {
+def GF_SelectOp : GF_PointwiseOp<"select",
+    [GF_Vjp, GF_Linear]> {
   let summary = "Chooses between two elements";
   let description = [{
     `y = mask ? on_true : on_false`. What is not chosen, NaN included, has no
@@ -63,8 +67,10 @@ def GF_SelectOp : GF_PointwiseOp<"select", [GF_Vjp]> {
   let results = (outs GF_Tensor:$result);
 }
 
-def GF_AccumulateOp : GF_PointwiseOp<"accumulate", [GF_Vjp]> {
-  let summary = "Sums several tensors and rounds once (internal)";
+def GF_AccumulateOp : GF_PointwiseOp<"accumulate",
+    [GF_Vjp, GF_Linear, GF_Adds]> {
+  let isInPython = 0;
+  let summary = "Sums several tensors and rounds once";
   let description = [{
     `y = terms[0] + terms[1] + ...` in f32. There is at least one term. Each has
     the result's shape and any float type.

@@ -2,27 +2,29 @@
 #define GF_ATTRIBUTES_TD
 
 include "dialect/Graph/Base.td"
-include "dialect/Kernel/KernelAttributes.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 
 def GF_SizeAttr : AttrDef<Gf_Dialect, "Size"> {
   let mnemonic = "size";
-  let summary = "A multiple of a size that is known only at run time";
+  let summary = "A size, which may be known only at run time";
   let description = [{
-    As a tensor's encoding it gives the first axis:
-    `tensor<?x64xbf16, #gf.size<8 * T>>`. `gf-prepare` infers it. Kernels
-    also use it for static sizes: `#gf.size<64>`.
+    A polynomial in symbols, such as `#gf.size<8 * T>` or `#gf.size<B * S - B>`.
+    A symbol's hint follows it, as in `T(512)`, unless it is 16384.
   }];
-  let parameters = (ins "int64_t":$factor, "::mlir::StringAttr":$symbol);
-  let builders = [
-    AttrBuilder<(ins "::mlir::gf::Size":$size),
-                "return $_get($_ctxt, size.factor, size.symbol);">
-  ];
+  let parameters = (ins
+      AttrParameter<"::mlir::gf::Size", "", "const ::mlir::gf::Size &">:$size);
   let hasCustomAssemblyFormat = 1;
-  let extraClassDeclaration = [{
-    Size getSize() const { return {getFactor(), getSymbol()}; }
+}
+
+def GF_OriginAttr : AttrDef<Gf_Dialect, "Origin"> {
+  let mnemonic = "origin";
+  let summary = "The user's op that an op comes from";
+  let description = [{
+    The mnemonic of that op, and its number in the program: `linear(3)`.
   }];
+  let parameters = (ins StringRefParameter<>:$opName, "int64_t":$number);
+  let hasCustomAssemblyFormat = 1;
 }
 
 def GF_Predicate : I32Enum<"Predicate", "comparison", [

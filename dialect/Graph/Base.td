@@ -11,22 +11,25 @@ def Gf_Dialect : Dialect {
   let cppNamespace = "::mlir::gf";
   let summary = "Tensor graphs that gradfuse differentiates and fuses";
   let description = [{
-    An op is either a *primitive*, which the interpreter and the emitters know,
-    or a *composite*, which states how it decomposes into primitives. Those
-    marked *internal* are what the passes produce; they trust their indices.
-    Every op computes in f32 and rounds once to its result type.
+    The `gf` dialect holds what users write. An op is either a *primitive*, which
+    fusion and the interpreter know by its interfaces, or a *composite*, which
+    states how it decomposes into primitives. Every op computes in f32 and
+    rounds once to its result type.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect",
     "::mlir::func::FuncDialect",
-    "::mlir::math::MathDialect"
+    "::mlir::gf::GfkDialect"
   ];
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
   let extraClassDeclaration = [{
+    /// By `DType`.
+    ::llvm::SmallVector<::mlir::Type> elementTypes;
+
   private:
+    void parseElementTypes();
     // Each family's file registers its own ops.
     void registerArithmeticOps();
     void registerActivationOps();
@@ -38,18 +41,17 @@ def Gf_Dialect : Dialect {
     void registerMoeOps();
     void registerLossOps();
     void registerCustomOps();
-    void registerKernelOps();
+    void registerCheckedOps();
   }];
 }
 
 class GF_TensorOf<list<Type> elements, string names> : Type<
     And<[RankedTensorOf<elements>.predicate,
-         CPred<"::mlir::gf::hasSupportedShape($_self)">]>,
+         CPred<"::mlir::gf::isSupportedTensor($_self)">]>,
     "tensor of " # names # ", dynamic in its first axis at most",
     "::mlir::RankedTensorType">;
 
-def GF_Tensor : GF_TensorOf<[F32, BF16, F16, I64, I32, I1],
-                            "f32, bf16, f16, i64, i32 or i1">;
+def GF_Tensor : GF_TensorOf<[AnyType], "f32, bf16, f16, i64, i32 or i1">;
 def GF_NumberTensor : GF_TensorOf<[F32, BF16, F16, I64, I32],
                                   "f32, bf16, f16, i64 or i32">;
 def GF_FloatTensor : GF_TensorOf<[F32, BF16, F16], "f32, bf16 or f16">;
@@ -68,27 +70,30 @@ def GF_FloatAttr : FloatAttrBase<F64, "f64 attribute"> {
   let convertFromStorage = "$_self.getValueAsDouble()";
 }
 
-// The result's elements are copies of the float operands' (or zeros), so a
-// gradient passes through the op in whatever type it arrives.
-def GF_MovesElements : NativeOpTrait<"MovesElements"> {
-  let cppNamespace = "::mlir::gf";
-}
+class GF_Op<string mnemonic, list<Trait> traits = [], Dialect owner = Gf_Dialect>
+    : Op<owner, mnemonic, traits>;
 
-defvar GF_Vjp = DeclareOpInterfaceMethods<GF_VjpOpInterface>;
-defvar GF_Composite = DeclareOpInterfaceMethods<GF_CompositeOpInterface>;
-
-class GF_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Gf_Dialect, mnemonic, traits>;
-
-// An op on whole tensors. All share one syntax, described in Ops.h.
-class GF_GraphOp<string mnemonic, list<Trait> traits = []>
+// An op on whole tensors. All share one syntax, described in Syntax.h.
+class GF_GraphOp<string mnemonic, list<Trait> traits = [],
+                 Dialect owner = Gf_Dialect>
     : GF_Op<mnemonic,
-            [Pure, DeclareOpInterfaceMethods<GF_GraphOpInterface>] # traits> {
-  code definitions = "";
+            [Pure, DeclareOpInterfaceMethods<GF_GraphOpInterface>] # traits,
+            owner> {
+  // A class of ops may give the body of stateRules, and the value of
+  // getIndexingMap, for all its members.
+  code rules = "";
+  code indexingMap = "";
+  // Whether gradfuse.ops has it.
+  bit isInPython = 1;
   string argumentNames = !interleave(
       !foreach(i, !range(!size(arguments)), !getdagname(arguments, i)), " ");
   let hasCustomAssemblyFormat = 1;
-  let extraClassDefinition = definitions # [{
+  let extraClassDefinition =
+    !if(!empty(rules), "",
+        "void $cppClass::stateRules(Rules &rules) {" # rules # "}") #
+    !if(!empty(indexingMap), "",
+        "IndexingMap $cppClass::getIndexingMap(OpOperand &operand) { return " #
+        indexingMap # "; }") # [{
     ParseResult $cppClass::parse(OpAsmParser &parser, OperationState &state) {
       return parseGraphOp(parser, state);
     }
@@ -98,20 +103,27 @@ class GF_GraphOp<string mnemonic, list<Trait> traits = []>
   }];
 }
 
-class GF_PointwiseOp<string mnemonic, list<Trait> traits = []>
-    : GF_GraphOp<mnemonic,
-                 [DeclareOpInterfaceMethods<GF_PointwiseOpInterface>] # traits>;
-
-// Operands and result share one element type.
-class GF_UniformOp<string mnemonic, list<Trait> traits = []>
-    : GF_PointwiseOp<mnemonic, traits> {
-  let definitions = [{
-    void $cppClass::stateRules(Rules &rules) { rules.uniform(); }
-  }];
+// Its C++ gives stateRules and buildScalar.
+class GF_PointwiseOp<string mnemonic, list<Trait> traits = [],
+                     Dialect owner = Gf_Dialect>
+    : GF_GraphOp<mnemonic, [
+        DeclareOpInterfaceMethods<GF_PointwiseOpInterface>, GF_Indexing,
+        GF_Elemental
+      ] # traits, owner> {
+  let indexingMap = "getBroadcastMap(operand)";
 }
 
-class GF_UnaryOp<string mnemonic, string formula, string derivative>
-    : GF_UniformOp<mnemonic, [GF_Vjp]> {
+// Operands and result share one element type. Its C++ gives buildScalar.
+class GF_UniformOp<string mnemonic, list<Trait> traits = [],
+                   Dialect owner = Gf_Dialect>
+    : GF_PointwiseOp<mnemonic, traits, owner> {
+  let rules = "rules.uniform();";
+}
+
+// Its C++ gives buildScalar and buildVjp.
+class GF_UnaryOp<string mnemonic, string formula, string derivative,
+                 list<Trait> traits = []>
+    : GF_UniformOp<mnemonic, [GF_Vjp] # traits> {
   let summary = formula;
   let description = "`y = " # formula # "`, and `dx = " # derivative # "`.\n" #
     "The result has the operand's type.\n\n```mlir\n%y = gf." # mnemonic #

@@ -1,25 +1,21 @@
 #include "dialect/Graph/Builder.h"
 
+#include "dialect/Interfaces/Rules.h"
+
 namespace mlir::gf {
 
-Location getDerivedLoc(Operation *op) {
-  if (auto named = dyn_cast<NameLoc>(op->getLoc()))
-    if (named.getName().strref().starts_with("gf."))
-      return named;
-  return NameLoc::get(op->getName().getIdentifier(), op->getLoc());
+Type GraphBuilder::open(Type elementType) const {
+  return getOpenType(builder.getContext(), elementType);
 }
 
-RankedTensorType GraphBuilder::getBroadcastType(ArrayRef<Value> operands,
-                                                Type elementType) {
-  int64_t rank = 0;
-  for (Value operand : operands)
-    rank = std::max(rank, getRank(operand));
-  SmallVector<Size> sizes(rank, 1);
-  for (Value operand : operands)
-    for (int64_t axis = -getRank(operand); axis < 0; ++axis)
-      if (getSize(operand, axis) != 1)
-        sizes[rank + axis] = getSize(operand, axis);
-  return getTensorType(sizes, elementType);
+void GraphBuilder::decideTypes(Operation *op) {
+  setOrigin(op, origin);
+  if (llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>))
+    return;
+  Rules rules(op);
+  cast<GraphOpInterface>(op).stateRules(rules);
+  if (!rules.hold())
+    llvm::reportFatalInternalError("gradfuse built an op against its rules");
 }
 
 static Value buildConstant(GraphBuilder &g, TypedAttr element) {
@@ -44,13 +40,12 @@ Value GraphBuilder::zeros(ArrayRef<Size> sizes, Type elementType) {
   return broadcast(scalar(0, elementType), sizes);
 }
 
-Value GraphBuilder::size(Size size, Type elementType) {
+Value GraphBuilder::size(const Size &size, Type elementType) {
   if (size.isStatic())
-    return scalar(static_cast<double>(size.factor), elementType);
-  auto attribute =
-      SizeAttr::get(builder.getContext(), size.factor, size.symbol);
-  return convert(create<SizeOp>(getTensorType({}, i64()), attribute),
-                 elementType);
+    return scalar(static_cast<double>(size.getStatic()), elementType);
+  return convert(
+      create<SizeOp>(open(i64()), SizeAttr::get(builder.getContext(), size)),
+      elementType);
 }
 
 Value GraphBuilder::iota(ArrayRef<Size> sizes, int64_t axis) {
@@ -75,12 +70,6 @@ static RankedTensorType withSizes(Value x, ArrayRef<Size> sizes) {
   return getTensorType(sizes, getElementType(x));
 }
 
-static RankedTensorType withAxis(Value x, int64_t axis, Size size) {
-  SmallVector<Size> sizes = getSizes(x);
-  sizes[axis] = size;
-  return withSizes(x, sizes);
-}
-
 Value GraphBuilder::broadcast(Value x, ArrayRef<Size> sizes) {
   Type type = withSizes(x, sizes);
   return type == x.getType() ? x : create<BroadcastOp>(type, x);
@@ -102,67 +91,58 @@ static IntegerAttr getStepAttr(OpBuilder &builder, int64_t step) {
   return step == 1 ? IntegerAttr() : builder.getI64IntegerAttr(step);
 }
 
-Value GraphBuilder::slice(Value x, int64_t axis, int64_t start, int64_t stop,
-                          int64_t step) {
-  Type type = withAxis(x, axis, llvm::divideCeilSigned(stop - start, step));
-  if (type == x.getType())
+Value GraphBuilder::slice(Value x, int64_t axis, const Size &start,
+                          const Size &stop, int64_t step) {
+  if (start == 0 && stop == getSize(x, axis) &&
+      (step == 1 || stop.isStaticAtMost(1)))
     return x;
-  return create<SliceOp>(type, x, builder.getI64IntegerAttr(axis),
-                         builder.getI64IntegerAttr(start),
-                         builder.getI64IntegerAttr(stop),
+  return create<SliceOp>(open(), x, builder.getI64IntegerAttr(axis),
+                         builder.getI64IntegerAttr(start.getStatic()),
+                         builder.getI64IntegerAttr(stop.getStatic()),
                          getStepAttr(builder, step));
 }
 
-Value GraphBuilder::pad(Value x, int64_t axis, int64_t length, int64_t start,
-                        int64_t step) {
-  Type type = withAxis(x, axis, length);
-  if (type == x.getType())
+Value GraphBuilder::pad(Value x, int64_t axis, const Size &length,
+                        const Size &start, int64_t step) {
+  SmallVector<Size> sizes = getSizes(x);
+  if (std::exchange(sizes[axis], length) == length)
     return x;
-  return create<PadOp>(type, x, builder.getI64IntegerAttr(axis),
-                       builder.getI64IntegerAttr(start),
+  return create<PadOp>(withSizes(x, sizes), x, builder.getI64IntegerAttr(axis),
+                       builder.getI64IntegerAttr(start.getStatic()),
                        getStepAttr(builder, step));
 }
 
 Value GraphBuilder::concat(ValueRange inputs, int64_t axis, bool interleaved) {
   if (inputs.size() == 1)
     return inputs[0];
-  int64_t length = 0;
-  for (Value input : inputs)
-    length += getSize(input, axis).factor;
-  return create<ConcatOp>(withAxis(inputs[0], axis, length), inputs, axis,
-                          interleaved);
+  return create<ConcatOp>(open(), inputs, axis, interleaved);
 }
 
 Value GraphBuilder::transpose(Value x, ArrayRef<int64_t> permutation) {
   if (llvm::is_sorted(permutation))
     return x;
-  SmallVector<Size> sizes;
-  for (int64_t axis : permutation)
-    sizes.push_back(getSize(x, axis));
-  return create<TransposeOp>(withSizes(x, sizes), x, permutation);
+  return create<TransposeOp>(open(), x, permutation);
 }
 
-static Type getReducedType(Value x, ArrayRef<int64_t> axes, bool keepDims) {
-  SmallVector<Size> sizes;
-  for (int64_t axis : llvm::seq(getRank(x))) {
-    if (!llvm::is_contained(axes, axis))
-      sizes.push_back(getSize(x, axis));
-    else if (keepDims)
-      sizes.push_back(1);
-  }
-  return withSizes(x, sizes);
+Value GraphBuilder::reduce(OperationName name, Value x, ArrayRef<int64_t> axes,
+                           bool keepDims) {
+  if (axes.empty())
+    return x;
+  OperationState state(loc, name, x, open());
+  state.addAttribute("axes", builder.getDenseI64ArrayAttr(axes));
+  if (keepDims)
+    state.addAttribute("keep_dims", builder.getUnitAttr());
+  Operation *op = builder.create(state);
+  decideTypes(op);
+  return op->getResult(0);
 }
 
 Value GraphBuilder::sum(Value x, ArrayRef<int64_t> axes, bool keepDims) {
-  if (axes.empty())
-    return x;
-  return create<SumOp>(getReducedType(x, axes, keepDims), x, axes, keepDims);
+  return axes.empty() ? x : create<SumOp>(open(), x, axes, keepDims);
 }
 
 Value GraphBuilder::max(Value x, ArrayRef<int64_t> axes, bool keepDims) {
-  if (axes.empty())
-    return x;
-  return create<MaxOp>(getReducedType(x, axes, keepDims), x, axes, keepDims);
+  return axes.empty() ? x : create<MaxOp>(open(), x, axes, keepDims);
 }
 
 Value GraphBuilder::sumAll(Value x) {
@@ -180,54 +160,41 @@ Value GraphBuilder::sumTo(Value x, ArrayRef<Size> sizes) {
   return reshape(x, sizes);
 }
 
-Value GraphBuilder::divideByCount(Value total, Size count) {
+Value GraphBuilder::divideByCount(Value total, const Size &count) {
   if (count.isStatic())
-    return count.factor <= 1 ? total : div(total, size(count, f32()));
+    return count.getStatic() <= 1 ? total : div(total, size(count, f32()));
   return div(total, maximum(size(count, f32()), 1));
 }
 
 SoftmaxStatsOp GraphBuilder::softmaxStats(Value x) {
-  Type type = withAxis(x, getRank(x) - 1, 1);
-  return create<SoftmaxStatsOp>(type, type, x);
+  return create<SoftmaxStatsOp>(open(f32()), open(f32()), x);
 }
 
 Value GraphBuilder::gather(Value source, Value index) {
-  SmallVector<Size> sizes = getSizes(index);
-  llvm::append_range(sizes, llvm::drop_begin(getSizes(source)));
-  return create<GatherOp>(withSizes(source, sizes), source, index);
+  return create<GatherOp>(open(), source, index);
 }
 
 Value GraphBuilder::gatherAlong(Value source, Value index) {
-  return create<GatherAlongOp>(withElementType(index, getElementType(source)),
-                               source, index);
+  return create<GatherAlongOp>(open(), source, index);
 }
 
 SortByKeyOp GraphBuilder::sortByKey(Value keys, int64_t numKeys) {
-  return create<SortByKeyOp>(withSizes(keys, {numKeys + 1}), keys.getType(),
-                             keys.getType(), keys, numKeys);
+  return create<SortByKeyOp>(open(i32()), keys.getType(), keys.getType(), keys,
+                             numKeys);
 }
 
-Value GraphBuilder::groupOfRow(Value offsets, Size rows) {
+Value GraphBuilder::groupOfRow(Value offsets, const Size &rows) {
   return create<GroupOfRowOp>(withSizes(offsets, {rows}), offsets);
 }
 
-static Size getNumGroups(Value offsets) {
-  return getSize(offsets, 0).factor - 1;
-}
-
 Value GraphBuilder::segmentSum(Value x, Value offsets) {
-  return create<SegmentSumOp>(
-      getTensorType({getNumGroups(offsets), getSize(x, 1)}, f32()), x, offsets);
+  return create<SegmentSumOp>(open(f32()), x, offsets);
 }
 
 Value GraphBuilder::matmul(Value lhs, Value rhs, Value offsets,
                            bool transposeLhs, bool transposeRhs) {
-  SmallVector<Size> sizes = {getSize(lhs, transposeLhs ? 1 : 0),
-                             getSize(rhs, transposeRhs ? -2 : -1)};
-  if (offsets && transposeLhs)
-    sizes.insert(sizes.begin(), getNumGroups(offsets));
-  return create<MatmulOp>(getTensorType(sizes, f32()), lhs, rhs, offsets,
-                          transposeLhs, transposeRhs);
+  return create<MatmulOp>(open(f32()), lhs, rhs, offsets, transposeLhs,
+                          transposeRhs);
 }
 
 } // namespace mlir::gf

@@ -4,21 +4,26 @@
 //   Value x = g.widen(getX());
 //   return {g.convert(g.mul(x, g.sigmoid(x)), getElementType(getResult()))};
 //
-// Every operand must know its sizes (see Size.h).
+// Every operand must know its sizes (see Tensors.h).
 #pragma once
 
-#include "dialect/Ops.h"
+#include "dialect/Graph/Origin.h"
 
 namespace mlir::gf {
 
 class GraphBuilder {
 public:
-  /// Inserts wherever `builder`, which may be a rewriter, does.
-  GraphBuilder(OpBuilder &builder, Location loc) : builder(builder), loc(loc) {}
+  /// Inserts wherever `builder`, which may be a rewriter, does. The new ops get
+  /// the location and the origin of `source`.
+  GraphBuilder(OpBuilder &builder, Operation *source)
+      : builder(builder), loc(source->getLoc()), origin(getOrigin(source)) {}
 
   OpBuilder &getBuilder() const { return builder; }
   Location getLoc() const { return loc; }
-  void setLoc(Location newLoc) { loc = newLoc; }
+  void setSource(Operation *source) {
+    loc = source->getLoc();
+    origin = getOrigin(source);
+  }
   Type f32() const { return builder.getF32Type(); }
   Type i1() const { return builder.getI1Type(); }
   Type i32() const { return builder.getI32Type(); }
@@ -26,8 +31,12 @@ public:
 
   template <typename Op, typename... Args>
   Op create(Args &&...args) {
-    return Op::create(builder, loc, std::forward<Args>(args)...);
+    Op op = Op::create(builder, loc, std::forward<Args>(args)...);
+    decideTypes(op);
+    return op;
   }
+  /// For `create`: a result's type that the op's rules decide.
+  Type open(Type elementType = {}) const;
 
   // Constants.
 
@@ -39,7 +48,7 @@ public:
   }
   Value zeros(ArrayRef<Size> sizes, Type elementType);
   /// A size as a tensor of rank 0.
-  Value size(Size size, Type elementType);
+  Value size(const Size &size, Type elementType);
   Value iota(ArrayRef<Size> sizes, int64_t axis);
 
   // Pointwise ops. A number stands for a scalar of the other operand's type.
@@ -51,7 +60,7 @@ public:
   template <typename Op, typename Lhs, typename Rhs>
   Value binary(Lhs lhs, Rhs rhs) {
     auto [a, b] = toValues(lhs, rhs);
-    return create<Op>(getBroadcastType({a, b}, getElementType(a)), a, b);
+    return create<Op>(open(), a, b);
   }
   Value add(auto lhs, auto rhs) { return binary<AddOp>(lhs, rhs); }
   Value sub(auto lhs, auto rhs) { return binary<SubOp>(lhs, rhs); }
@@ -68,12 +77,11 @@ public:
 
   Value compare(auto lhs, Predicate predicate, auto rhs) {
     auto [a, b] = toValues(lhs, rhs);
-    return create<CompareOp>(getBroadcastType({a, b}, i1()), a, b, predicate);
+    return create<CompareOp>(open(i1()), a, b, predicate);
   }
   Value select(Value mask, auto onTrue, auto onFalse) {
     auto [a, b] = toValues(onTrue, onFalse);
-    return create<SelectOp>(getBroadcastType({mask, a, b}, getElementType(a)),
-                            mask, a, b);
+    return create<SelectOp>(open(), mask, a, b);
   }
   Value both(Value lhs, Value rhs) { return select(lhs, rhs, 0); }
   Value either(Value lhs, Value rhs) { return select(lhs, 1, rhs); }
@@ -90,38 +98,39 @@ public:
   Value reshape(Value x, ArrayRef<Size> sizes);
   /// Inserts an axis of size 1, which becomes the result's `axis`; -1 appends.
   Value unsqueeze(Value x, int64_t axis);
-  Value slice(Value x, int64_t axis, int64_t start, int64_t stop,
+  Value slice(Value x, int64_t axis, const Size &start, const Size &stop,
               int64_t step = 1);
   /// The result's `axis` has `length` elements.
-  Value pad(Value x, int64_t axis, int64_t length, int64_t start,
+  Value pad(Value x, int64_t axis, const Size &length, const Size &start,
             int64_t step = 1);
   Value concat(ValueRange inputs, int64_t axis, bool interleaved = false);
   Value transpose(Value x, ArrayRef<int64_t> permutation);
 
-  // Reductions, indexing and products.
+  // Reductions, indexing and matrix products.
 
+  /// Applies the op called `name`, which has the reduction interface.
+  Value reduce(OperationName name, Value x, ArrayRef<int64_t> axes,
+               bool keepDims = false);
   Value sum(Value x, ArrayRef<int64_t> axes, bool keepDims = false);
   Value max(Value x, ArrayRef<int64_t> axes, bool keepDims = false);
   Value sumAll(Value x);
   /// The transpose of a broadcast from `sizes`. If it sums, it does so in f32.
   Value sumTo(Value x, ArrayRef<Size> sizes);
   /// `total / count` in f32, where a count of 0 comes with a total of 0.
-  Value divideByCount(Value total, Size count);
+  Value divideByCount(Value total, const Size &count);
   SoftmaxStatsOp softmaxStats(Value x);
   Value gather(Value source, Value index);
   Value gatherAlong(Value source, Value index);
   SortByKeyOp sortByKey(Value keys, int64_t numKeys);
-  Value groupOfRow(Value offsets, Size rows);
+  Value groupOfRow(Value offsets, const Size &rows);
   Value segmentSum(Value x, Value offsets);
   /// `offsets` is null for a dense product.
   Value matmul(Value lhs, Value rhs, Value offsets, bool transposeLhs,
                bool transposeRhs);
 
-  /// The type that `operands` broadcast to.
-  static RankedTensorType getBroadcastType(ArrayRef<Value> operands,
-                                           Type elementType);
-
 private:
+  void decideTypes(Operation *op);
+
   using Pair = std::pair<Value, Value>;
   static Pair toValues(Value lhs, Value rhs) { return {lhs, rhs}; }
   Pair toValues(Value lhs, double rhs) { return {lhs, scalarLike(rhs, lhs)}; }
@@ -129,10 +138,7 @@ private:
 
   OpBuilder &builder;
   Location loc;
+  OriginAttr origin;
 };
-
-/// The location for what is derived from `op`: NameLoc("gf.linear", its own),
-/// unless it already has such a name.
-Location getDerivedLoc(Operation *op);
 
 } // namespace mlir::gf

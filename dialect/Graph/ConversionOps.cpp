@@ -1,6 +1,4 @@
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
-#include "dialect/Interfaces/ScalarBuilder.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 
 #define GET_OP_CLASSES
 #include "dialect/Graph/ConversionOps.cpp.inc"
@@ -20,11 +18,11 @@ void CastOp::stateRules(Rules &rules) {
   rules.sameShape({"result", getResult()}, {"x", getX()});
 }
 
-Value CastOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  ScalarBuilder s{b, loc};
+Value CastOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   Value x = operands[0];
   Type from = x.getType();
-  Type to = isFloat(getResult()) ? b.getF32Type() : getElementType(getResult());
+  Type to = isFloat(getResult()) ? s.builder.getF32Type()
+                                 : getElementType(getResult());
   if (from == to)
     return x;
   if (from.isF32()) {
@@ -54,7 +52,7 @@ void ConvertOp::stateRules(Rules &rules) {
   rules.sameShape({"result", getResult()}, {"x", getX()});
 }
 
-Value ConvertOp::buildScalar(OpBuilder &, Location, ValueRange operands) {
+Value ConvertOp::buildScalar(ScalarBuilder &, ValueRange operands) {
   return operands[0];
 }
 
@@ -77,7 +75,7 @@ OpFoldResult ConvertOp::fold(FoldAdaptor) {
 
 // stop_gradient
 
-Value StopGradientOp::buildScalar(OpBuilder &, Location, ValueRange operands) {
+Value StopGradientOp::buildScalar(ScalarBuilder &, ValueRange operands) {
   return operands[0];
 }
 
@@ -87,7 +85,7 @@ void StopGradientOp::buildVjp(GraphBuilder &, Gradients &) {}
 
 // save
 
-Value SaveOp::buildScalar(OpBuilder &, Location, ValueRange operands) {
+Value SaveOp::buildScalar(ScalarBuilder &, ValueRange operands) {
   return operands[0];
 }
 
@@ -97,21 +95,11 @@ void SaveOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // recompute
 
-Value RecomputeOp::buildScalar(OpBuilder &, Location, ValueRange operands) {
+Value RecomputeOp::buildScalar(ScalarBuilder &, ValueRange operands) {
   return operands[0];
 }
 
 void RecomputeOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  grads.add(getX(), grads.of(getResult()));
-}
-
-// coarsen
-
-Value CoarsenOp::buildScalar(OpBuilder &, Location, ValueRange operands) {
-  return operands[0];
-}
-
-void CoarsenOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), grads.of(getResult()));
 }
 
@@ -123,8 +111,7 @@ void CheckOp::stateRules(Rules &rules) {
   rules.sameType({"result", getResult()}, value);
 }
 
-Value CheckOp::buildScalar(OpBuilder &b, Location loc, ValueRange operands) {
-  ScalarBuilder s{b, loc};
+Value CheckOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   return s.create<arith::SelectOp>(operands[1], operands[0],
                                    s.integer(kPoisoned, operands[0].getType()));
 }

@@ -4,7 +4,7 @@
 
 include "dialect/Graph/Base.td"
 
-def GF_CastOp : GF_PointwiseOp<"cast", [GF_Vjp]> {
+def GF_CastOp : GF_PointwiseOp<"cast", [GF_Vjp, GF_Linear, GF_Converts]> {
   let summary = "Changes the element type";
   let description = [{
     Floats round to nearest, ties to even. A float becomes an integer by
@@ -20,8 +20,10 @@ def GF_CastOp : GF_PointwiseOp<"cast", [GF_Vjp]> {
   let results = (outs GF_Tensor:$result);
 }
 
-def GF_ConvertOp : GF_PointwiseOp<"convert", [GF_Vjp]> {
-  let summary = "The compiler's change of float type (internal)";
+def GF_ConvertOp : GF_PointwiseOp<"convert",
+    [GF_Vjp, GF_Linear, GF_Converts]> {
+  let isInPython = 0;
+  let summary = "Changes a float's type, as passes see fit";
   let description = [{
     As `gf.cast` between floats, but passes may fold or move it.
 
@@ -35,7 +37,7 @@ def GF_ConvertOp : GF_PointwiseOp<"convert", [GF_Vjp]> {
 }
 
 class GF_IdentityOp<string mnemonic, string effect, list<Trait> traits>
-    : GF_UniformOp<mnemonic, traits> {
+    : GF_UniformOp<mnemonic, [GF_Mark] # traits> {
   let description = "`y = x`. " # effect # "\nThe result has the operand's " #
     "type.\n\n```mlir\n%y = gf." # mnemonic # " %x : tensor<?x8xbf16>\n```";
   let arguments = (ins GF_Tensor:$x);
@@ -50,34 +52,19 @@ def GF_StopGradientOp : GF_IdentityOp<"stop_gradient",
 
 def GF_SaveOp : GF_IdentityOp<"save",
     "If backward needs `y`, it is kept in memory and not recomputed.",
-    [GF_Vjp, GF_MovesElements]> {
+    [GF_Vjp, GF_Linear, GF_MovesElements]> {
   let summary = "Marks a value as saved for backward";
 }
 
 def GF_RecomputeOp : GF_IdentityOp<"recompute",
     "If backward needs `y`, it is recomputed and not kept in memory.",
-    [GF_Vjp, GF_MovesElements]> {
+    [GF_Vjp, GF_Linear, GF_MovesElements]> {
   let summary = "Marks a value as recomputed in backward";
 }
 
-def GF_CoarsenOp : GF_UniformOp<"coarsen", [GF_Vjp]> {
-  let summary = "Lets a softmax's input be stored in 16 bits (internal)";
-  let description = [{
-    `y = m + rnd(x - m)`, where `rnd` rounds to f16 and `m` is the largest `x`
-    in a run of the last axis. The compiler picks the runs, and with runs of
-    one element `y = x`. So `y` errs only where `exp(x - m)` is small.
-    The gradient passes through unchanged.
-
-    ```mlir
-    %y = gf.coarsen %x : tensor<?x8xf32>
-    ```
-  }];
-  let arguments = (ins GF_F32Tensor:$x);
-  let results = (outs GF_F32Tensor:$result);
-}
-
 def GF_CheckOp : GF_PointwiseOp<"check"> {
-  let summary = "Reports bad indices (internal)";
+  let isInPython = 0;
+  let summary = "Reports bad indices";
   let description = [{
     `y = ok ? value : -2`. Where `ok` is false the run records the value, and
     ends in an error that reads `<message>, found <value>`. The result has the

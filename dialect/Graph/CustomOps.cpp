@@ -1,5 +1,4 @@
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 #include "mlir/IR/IRMapping.h"
 
 #define GET_OP_CLASSES
@@ -21,7 +20,7 @@ static void statePairs(Rules &rules, StringRef name, ValueRange found,
   if (!rules.require(found.size() == like.size(),
                      Twine(like.size()) + " " + name + "s",
                      static_cast<int64_t>(found.size())) ||
-      !rules.require(llvm::all_of(found.getTypes(), hasSupportedShape),
+      !rules.require(llvm::all_of(found.getTypes(), isSupportedTensor),
                      "each " + name + " to be a tensor"))
     return;
   for (size_t index : llvm::seq(found.size()))

@@ -6,7 +6,7 @@ include "dialect/Graph/Base.td"
 def GF_CustomVjpOp : GF_Op<"custom_vjp", [
     Pure, IsolatedFromAbove, DeclareOpInterfaceMethods<GF_GraphOpInterface>,
     GF_Composite, GF_Vjp]> {
-  let summary = "A computation with the user's own derivative (internal)";
+  let summary = "A computation with the user's own derivative";
   let description = [{
     What `gf-prepare` makes of a call to a function that has a `gf.vjp`.
     `forward` maps the inputs to the results. `backward` takes the inputs, the
@@ -35,7 +35,7 @@ def GF_CustomVjpOp : GF_Op<"custom_vjp", [
 
 def GF_CustomReturnOp : GF_Op<"custom_return",
     [Pure, Terminator, HasParent<"CustomVjpOp">]> {
-  let summary = "Ends a region of gf.custom_vjp (internal)";
+  let summary = "Ends a region of gf.custom_vjp";
   let arguments = (ins Variadic<GF_Tensor>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }

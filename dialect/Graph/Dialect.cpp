@@ -1,11 +1,9 @@
-// The dialect's registration, attributes, shared syntax and bytecode version.
+// The dialect's registration, its aliases and its bytecode version.
 
 #include "dialect/Graph/Signature.h"
 #include "dialect/Ops.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/StringExtras.h"
@@ -14,7 +12,6 @@
 // clang-format off
 #include "dialect/Graph/Dialect.cpp.inc"
 #include "dialect/Graph/Enums.cpp.inc"
-#include "dialect/Interfaces/Interfaces.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "dialect/Graph/Attributes.cpp.inc"
 // clang-format on
@@ -28,11 +25,19 @@ struct SizeAliases : OpAsmDialectInterface {
 
   AliasResult getAlias(Attribute attribute, raw_ostream &os) const override {
     auto size = dyn_cast<SizeAttr>(attribute);
-    if (!size || !size.getSymbol())
+    if (!size || size.getSize().isStatic())
       return AliasResult::NoAlias;
-    os << size.getSymbol().strref();
-    if (size.getFactor() != 1)
-      os << 'x' << size.getFactor();
+    const Size &value = size.getSize();
+    for (auto [number, term] : llvm::enumerate(value.getTerms())) {
+      os << (term.factor < 0 ? "_less_" : number == 0 ? "" : "_and_");
+      llvm::interleave(
+          term.symbols, os, [&](Symbol symbol) { os << symbol.name.strref(); },
+          "x");
+      if (std::abs(term.factor) != 1)
+        os << 'x' << std::abs(term.factor);
+    }
+    if (const int64_t constant = value.getConstant())
+      os << (constant < 0 ? "_less_" : "_and_") << std::abs(constant);
     return AliasResult::FinalAlias;
   }
 };
@@ -82,6 +87,7 @@ void GfDialect::initialize() {
 #include "dialect/Graph/Attributes.cpp.inc"
       >();
   addInterfaces<SizeAliases, Inlining, BytecodeVersioning>();
+  parseElementTypes();
   registerArithmeticOps();
   registerActivationOps();
   registerConversionOps();
@@ -92,133 +98,7 @@ void GfDialect::initialize() {
   registerMoeOps();
   registerLossOps();
   registerCustomOps();
-  registerKernelOps();
-}
-
-Attribute SizeAttr::parse(AsmParser &parser, Type) {
-  if (parser.parseLess())
-    return {};
-  SMLoc loc = parser.getCurrentLocation();
-  int64_t factor = 1;
-  StringRef symbol;
-  OptionalParseResult number = parser.parseOptionalInteger(factor);
-  if (number.has_value() && succeeded(*number) && factor >= 0 &&
-      succeeded(parser.parseOptionalGreater()))
-    return get(parser.getContext(), Size(factor));
-  if ((number.has_value() && (failed(*number) || parser.parseStar())) ||
-      parser.parseKeyword(&symbol) || parser.parseGreater())
-    return {};
-  if (factor <= 0) {
-    parser.emitError(loc, "expected a positive factor, found ") << factor;
-    return {};
-  }
-  return get(parser.getContext(), factor,
-             parser.getBuilder().getStringAttr(symbol));
-}
-
-void SizeAttr::print(AsmPrinter &printer) const {
-  printer << '<' << Size(getFactor(), getSymbol()).str() << '>';
-}
-
-template <typename EnumAttr>
-static ParseResult parseEnum(OpAsmParser &parser, Attribute &value) {
-  value = EnumAttr::parse(parser, {});
-  return success(value != nullptr);
-}
-
-/// What follows an attribute's name: `<case>`, `[1, 2]`, `(value)` or nothing.
-static ParseResult parseAttributeValue(OpAsmParser &parser, StringRef name,
-                                       Attribute &value) {
-  if (name == PredicateAttr::getMnemonic())
-    return parseEnum<PredicateAttr>(parser, value);
-  if (name == ReductionAttr::getMnemonic())
-    return parseEnum<ReductionAttr>(parser, value);
-  if (succeeded(parser.parseOptionalLParen()))
-    return failure(parser.parseAttribute(value) || parser.parseRParen());
-  if (succeeded(parser.parseOptionalLSquare())) {
-    if (succeeded(parser.parseOptionalRSquare())) {
-      value = parser.getBuilder().getDenseI64ArrayAttr({});
-      return success();
-    }
-    value = DenseI64ArrayAttr::parseWithoutBraces(parser, {});
-    return failure(!value || parser.parseRSquare());
-  }
-  value = parser.getBuilder().getUnitAttr();
-  return success();
-}
-
-static void printAttributeValue(OpAsmPrinter &printer, Attribute value) {
-  TypeSwitch<Attribute>(value)
-      .Case([](UnitAttr) {})
-      .Case<PredicateAttr, ReductionAttr, DenseI64ArrayAttr>(
-          [&](auto bracketed) { bracketed.print(printer); })
-      .Default([&](Attribute other) {
-        printer << '(';
-        // An infinity prints in hexadecimal, and alone would read as an
-        // integer.
-        auto real = dyn_cast<FloatAttr>(other);
-        if (real && !real.getValue().isFinite())
-          printer.printAttribute(other);
-        else
-          printer.printAttributeWithoutType(other);
-        printer << ')';
-      });
-}
-
-static ParseResult parseAttributes(OpAsmParser &parser, OperationState &state) {
-  // Far more than any op has. Adding one takes time for each that is there.
-  constexpr size_t kMaxAttributes = 64;
-  SMLoc loc = parser.getCurrentLocation();
-  for (StringRef name; succeeded(parser.parseOptionalKeyword(&name));) {
-    if (state.attributes.getAttrs().size() == kMaxAttributes)
-      return parser.emitError(loc, "more attributes than any op has");
-    Attribute value;
-    if (parseAttributeValue(parser, name, value))
-      return failure();
-    if (state.attributes.set(name, value))
-      return parser.emitError(loc, "attribute '") << name << "' is given twice";
-  }
-  if (parser.parseOptionalAttrDict(state.attributes))
-    return failure();
-  return state.name.verifyInherentAttrs(state.attributes, [&] {
-    return parser.emitError(loc) << "'" << state.name << "' op ";
-  });
-}
-
-ParseResult parseGraphOp(OpAsmParser &parser, OperationState &state) {
-  SMLoc loc = parser.getCurrentLocation();
-  SmallVector<OpAsmParser::UnresolvedOperand> operands;
-  Type type;
-  if (parser.parseOperandList(operands) || parseAttributes(parser, state) ||
-      parser.parseColonType(type))
-    return failure();
-  if (auto function = dyn_cast<FunctionType>(type)) {
-    state.addTypes(function.getResults());
-    return parser.resolveOperands(operands, function.getInputs(), loc,
-                                  state.operands);
-  }
-  state.addTypes(type);
-  return parser.resolveOperands(operands, type, state.operands);
-}
-
-void printGraphOp(OpAsmPrinter &printer, Operation *op, StringRef names) {
-  if (op->getNumOperands() != 0)
-    printer << ' ' << op->getOperands();
-  for (StringRef name : llvm::split(names, ' ')) {
-    if (Attribute value = op->getInherentAttr(name).value_or(nullptr)) {
-      printer << ' ' << name;
-      printAttributeValue(printer, value);
-    }
-  }
-  printer.printOptionalAttrDict(llvm::to_vector(op->getDiscardableAttrs()));
-  printer << " : ";
-  Type result = op->getResult(0).getType();
-  if (op->getNumResults() == 1 &&
-      llvm::all_of(op->getOperandTypes(),
-                   [&](Type type) { return type == result; }))
-    printer << result;
-  else
-    printer.printFunctionalType(op);
+  registerCheckedOps();
 }
 
 } // namespace mlir::gf

@@ -8,15 +8,16 @@
 namespace mlir::gf {
 
 /// Looks through ops whose elements are all taken from their operand's.
-static Value getOrigin(Value value) {
-  while (isa_and_present<ReshapeOp, SliceOp, TransposeOp, BroadcastOp, SaveOp,
-                         RecomputeOp, StopGradientOp>(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
+static Value stripCopies(Value value) {
+  for (Operation *op = value.getDefiningOp();
+       op && (op->hasTrait<View>() || op->hasTrait<Mark>());
+       op = value.getDefiningOp())
+    value = op->getOperand(0);
   return value;
 }
 
 IndexFacts getIndexFacts(Value index) {
-  auto result = dyn_cast<OpResult>(getOrigin(index));
+  auto result = dyn_cast<OpResult>(stripCopies(index));
   if (!result)
     return {};
   Operation *op = result.getOwner();
@@ -31,18 +32,14 @@ IndexFacts getIndexFacts(Value index) {
   return {};
 }
 
-static bool isAtMost(Size lhs, Size rhs) {
-  return lhs.symbol == rhs.symbol && lhs.factor <= rhs.factor;
-}
-
 /// "'targets' of gf.cross_entropy (argument 'labels')".
 static std::string describe(const IndexOperand &operand) {
   std::string text =
       ("'" + operand.role + "' of " + operand.user->getName().getStringRef())
           .str();
-  Value origin = getOrigin(operand.value);
+  Value origin = stripCopies(operand.value);
   while (auto cast = origin.getDefiningOp<CastOp>())
-    origin = getOrigin(cast.getX());
+    origin = stripCopies(cast.getX());
   auto argument = dyn_cast<BlockArgument>(origin);
   if (!argument)
     return text;
@@ -56,16 +53,16 @@ static std::string describe(const IndexOperand &operand) {
 /// A limit is held to what an i32 index can reach.
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
 
-static std::string describe(Size rows) {
-  return rows.isStatic() ? std::to_string(std::min(rows.factor, kLargest))
+static std::string describe(const Size &rows) {
+  return rows.isStatic() ? std::to_string(std::min(rows.getStatic(), kLargest))
                          : "the number of rows";
 }
 
 /// `limit` as a scalar of `like`'s type.
-static Value buildLimit(GraphBuilder &g, Size limit, Value like) {
+static Value buildLimit(GraphBuilder &g, const Size &limit, Value like) {
   Type type = getElementType(like);
   if (limit.isStatic())
-    return g.integer(std::min(limit.factor, kLargest), type);
+    return g.integer(std::min(limit.getStatic(), kLargest), type);
   return g.convert(g.minimum(g.size(limit, g.i64()), kLargest), type);
 }
 
@@ -76,12 +73,12 @@ static Value buildCheck(GraphBuilder &g, Value value, Value ok,
                    g.i32());
 }
 
-Value checkIndices(GraphBuilder &g, const IndexOperand &operand, Size bound,
-                   Dropping dropping, Value live) {
+Value checkIndices(GraphBuilder &g, const IndexOperand &operand,
+                   const Size &bound, Dropping dropping, Value live) {
   Value index = operand.value;
   IndexFacts facts = getIndexFacts(index);
   bool mayDrop = dropping == Dropping::Allowed;
-  if (!facts.bound || !isAtMost(*facts.bound, bound) ||
+  if (!facts.bound || !facts.bound->isAtMost(bound) ||
       (facts.mayBeDropped && !mayDrop)) {
     Value highEnough = g.compare(index, Predicate::ge, mayDrop ? kDropped : 0);
     Value limit = buildLimit(g, bound, index);
@@ -96,17 +93,18 @@ Value checkIndices(GraphBuilder &g, const IndexOperand &operand, Size bound,
   return live ? g.select(live, index, kDropped) : index;
 }
 
-Value checkOffsets(GraphBuilder &g, const IndexOperand &operand, Size rows) {
+Value checkOffsets(GraphBuilder &g, const IndexOperand &operand,
+                   const Size &rows) {
   Value offsets = operand.value;
   auto result = dyn_cast<OpResult>(offsets);
   if (result && isa<MoePlanOp, SortByKeyOp>(result.getOwner()) &&
       result.getResultNumber() == 0 &&
-      isAtMost(getNumElements(result.getOwner()->getOperand(0)), rows))
+      getNumElements(result.getOwner()->getOperand(0)).isAtMost(rows))
     return offsets;
 
   // Each offset lies between the one before it and the rows; the first, between
   // 0 and 0.
-  int64_t count = getSize(offsets, 0).factor;
+  int64_t count = getSize(offsets, 0).getStatic();
   Value lowest = g.pad(g.slice(offsets, 0, 0, count - 1), 0, count, 1);
   Value isFirst = g.compare(g.iota({count}, 0), Predicate::eq, 0);
   Value highest = g.select(isFirst, 0, buildLimit(g, rows, offsets));
@@ -126,7 +124,7 @@ static Value stripViews(Value value) {
   const auto keepsIntegers = [](Operation *op) {
     if (auto cast = dyn_cast_if_present<CastOp>(op))
       return !isFloat(cast.getX()) && !getElementType(cast.getX()).isInteger(1);
-    return isa_and_present<ReshapeOp, SaveOp, RecomputeOp, StopGradientOp>(op);
+    return op && (isa<ReshapeOp>(op) || op->hasTrait<Mark>());
   };
   while (keepsIntegers(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
@@ -203,46 +201,6 @@ Value checkMapsBack(GraphBuilder &g, const IndexOperand &map, Value other,
                     g.either(isDropped, g.compare(back, Predicate::eq, own)),
                     describe(map) + " must come from the same plan as '" +
                         otherRole.str() + "', which maps each entry back");
-}
-
-void checkTrustedOperands(Operation *root) {
-  root->walk([](Operation *op) {
-    OpBuilder builder(op);
-    GraphBuilder g(builder, op->getLoc());
-    const auto indices = [&](OpOperand &use, StringRef role, Size bound) {
-      use.set(checkIndices(g, {op, role, use.get()}, bound, Dropping::Allowed));
-    };
-    const auto offsets = [&](OpOperand &use, Value withRows) {
-      use.set(
-          checkOffsets(g, {op, "offsets", use.get()}, getSize(withRows, 0)));
-    };
-    TypeSwitch<Operation *>(op)
-        .Case([&](GatherOp each) {
-          indices(each.getIndexMutable(), "index",
-                  getSize(each.getSource(), 0));
-        })
-        .Case([&](GatherAlongOp each) {
-          indices(each.getIndexMutable(), "index",
-                  getSize(each.getSource(), -1));
-        })
-        .Case([&](ScatterAlongOp each) {
-          indices(each.getIndexMutable(), "index",
-                  getSize(each.getResult(), -1));
-        })
-        .Case([&](SortByKeyOp each) {
-          indices(each.getKeysMutable(), "keys", each.getNumKeys());
-        })
-        .Case([&](GroupOfRowOp each) {
-          offsets(each.getOffsetsMutable(), each.getResult());
-        })
-        .Case([&](SegmentSumOp each) {
-          offsets(each.getOffsetsMutable(), each.getX());
-        })
-        .Case([&](MatmulOp each) {
-          for (OpOperand &use : each.getOffsetsMutable())
-            offsets(use, each.getLhs());
-        });
-  });
 }
 
 Value getMissingElement(GraphBuilder &g, Value index, Type elementType) {

@@ -29,11 +29,12 @@ enum class Dropping : uint8_t { Refused, Allowed };
 /// outside [-1, bound) if dropping is allowed. A check is built only if the
 /// facts leave doubt. Where the optional mask `live` is false, an index may be
 /// anything and gives kDropped.
-Value checkIndices(GraphBuilder &g, const IndexOperand &operand, Size bound,
-                   Dropping dropping, Value live = {});
+Value checkIndices(GraphBuilder &g, const IndexOperand &operand,
+                   const Size &bound, Dropping dropping, Value live = {});
 
 /// The offsets as i32: valid for `rows` rows, or all kPoisoned.
-Value checkOffsets(GraphBuilder &g, const IndexOperand &operand, Size rows);
+Value checkOffsets(GraphBuilder &g, const IndexOperand &operand,
+                   const Size &rows);
 
 /// Whether the two are, unchanged, the maps that one plan gave.
 bool areOnePlansMaps(Value slots, Value inverse);
@@ -46,10 +47,6 @@ LogicalResult verifyPlanOperands(Operation *op);
 /// that `other`, named `otherRole`, does not map back is poisoned as well.
 Value checkMapsBack(GraphBuilder &g, const IndexOperand &map, Value other,
                     StringRef otherRole);
-
-/// Checks the indices and offsets of the internal ops in `root`, which trust
-/// them. For a program as it was written, once it knows its sizes.
-void checkTrustedOperands(Operation *root);
 
 /// What a gather gives where `index` is negative, as a tensor that broadcasts
 /// to the index's shape: NaN for kPoisoned, and otherwise 0.

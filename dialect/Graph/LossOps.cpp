@@ -1,6 +1,5 @@
 #include "dialect/Graph/Indices.h"
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 
 #include <cmath>
 
@@ -176,7 +175,7 @@ template <typename Op>
 static void stateLabelRules(Op op, Rules &rules) {
   Named logits{"logits", op.getLogits()};
   rules.rank(logits, 2);
-  rules.require(logits[1].factor > 0, "at least one class in 'logits'");
+  rules.require(logits[1].getStaticOr(1) > 0, "at least one class in 'logits'");
   rules.shape({"targets", op.getTargets()}, {logits[0]});
 }
 

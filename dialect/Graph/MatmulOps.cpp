@@ -1,6 +1,6 @@
 #include "dialect/Graph/Indices.h"
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/OpDefinitions.h"
+#include "dialect/Kernel/TrustedOps.h"
 #include "mlir/IR/PatternMatch.h"
 
 #define GET_OP_CLASSES
@@ -22,7 +22,8 @@ void LinearOp::stateRules(Rules &rules) {
   rules.hasLastAxis(x);
   rules.shape(w, {w[0], x[-1]});
   rules.sameElements(w, x);
-  rules.require(x.getRank() > 1 || !w[0].dynamic || !result[0].dynamic,
+  rules.require(x.getRank() > 1 || w[0].isStatic() ||
+                    (result.getRank() == 1 && result[0].isStatic()),
                 "'w' to have a static axis 0");
   if (getBias()) {
     Named bias{"bias", getBias()};
@@ -35,8 +36,8 @@ void LinearOp::stateRules(Rules &rules) {
 
 SmallVector<Value> LinearOp::decompose(GraphBuilder &g) {
   SmallVector<Size> sizes = getSizes(getX());
-  Size depth = sizes.pop_back_val();
-  Value rows = g.reshape(getX(), {getNumElements(sizes), depth});
+  Size k = sizes.pop_back_val();
+  Value rows = g.reshape(getX(), {getNumElements(sizes), k});
   Value y = g.matmul(rows, getW(), {}, false, true);
   if (getBias())
     y = g.add(y, g.widen(getBias()));
@@ -87,109 +88,17 @@ SmallVector<Value> GroupedLinearOp::decompose(GraphBuilder &g) {
 
 // matmul
 
-void MatmulOp::stateRules(Rules &rules) {
-  Named lhs{"lhs", getLhs()}, rhs{"rhs", getRhs()};
-  rules.sameElements(rhs, lhs);
-  rules.rank(lhs, 2);
-  rules.rank(rhs, isRaggedM() ? 3 : 2);
-  rules.require(!isRaggedK() || !getTransposeRhs(),
-                "no 'transpose_rhs' in a product that is ragged in K");
-  rules.equal(rhs[getTransposeRhs() ? -1 : -2], lhs[getTransposeLhs() ? 0 : 1]);
-  SmallVector<Extent> extents = {lhs[getTransposeLhs() ? 1 : 0],
-                                 rhs[getTransposeRhs() ? -2 : -1]};
-  if (getOffsets()) {
-    Extent groups = rules.offsets({"offsets", getOffsets()});
-    if (isRaggedM())
-      rules.equal(rhs[0], groups);
-    else
-      extents.insert(extents.begin(), groups);
-  }
-  rules.shape({"result", getResult()}, extents);
+void CheckedMatmulOp::stateRules(Rules &rules) {
+  stateMatmulRules(rules, *this, getTransposeLhs(), getTransposeRhs());
 }
 
-// For C = A B, dA = dC B^T and dB = A^T dC; a transposed operand's gradient is
-// the transpose of that. With offsets the same formulas turn one ragged form
-// into the other.
-void MatmulOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  Value a = getLhs();
-  Value b = getRhs();
+SmallVector<Value> CheckedMatmulOp::decompose(GraphBuilder &g) {
   Value offsets = getOffsets();
-  bool flipA = getTransposeLhs();
-  bool flipB = getTransposeRhs();
-  Value dc = g.convert(grads.of(getResult()), getElementType(a));
-  grads.add(a, flipA ? g.matmul(b, dc, offsets, flipB, true)
-                     : g.matmul(dc, b, offsets, false, !flipB));
-  grads.add(b, flipB ? g.matmul(dc, a, offsets, true, flipA)
-                     : g.matmul(a, dc, offsets, !flipA, false));
-}
-
-static bool swapsLastAxes(TransposeOp op) {
-  ArrayRef<int64_t> permutation = op.getPermutation();
-  return permutation == ArrayRef<int64_t>{1, 0} ||
-         permutation == ArrayRef<int64_t>{0, 2, 1};
-}
-
-// A transposed operand is a flag, where the product's form has one to spare.
-static LogicalResult absorbTransposedOperand(MatmulOp op,
-                                             PatternRewriter &rewriter) {
-  auto lhs = op.getLhs().getDefiningOp<TransposeOp>();
-  if (lhs && swapsLastAxes(lhs) && !op.getOffsets()) {
-    rewriter.modifyOpInPlace(op, [&] {
-      op.getLhsMutable().assign(lhs.getX());
-      op.setTransposeLhs(!op.getTransposeLhs());
-    });
-    return success();
-  }
-  auto rhs = op.getRhs().getDefiningOp<TransposeOp>();
-  if (rhs && swapsLastAxes(rhs) && !op.isRaggedK()) {
-    rewriter.modifyOpInPlace(op, [&] {
-      op.getRhsMutable().assign(rhs.getX());
-      op.setTransposeRhs(!op.getTransposeRhs());
-    });
-    return success();
-  }
-  return failure();
-}
-
-/// Whether `value`, which nothing else uses, is a product that can give its own
-/// transpose, or a conversion or sum of one.
-static bool leadsToGemm(Value value) {
-  Operation *op = value.getDefiningOp();
-  if (!op || !value.hasOneUse() ||
-      !llvm::all_of(op->getOperandTypes(), hasKnownSizes))
-    return false;
-  if (auto product = dyn_cast<MatmulOp>(op))
-    return !product.isRaggedM();
-  return isa<ConvertOp, AccumulateOp>(op) &&
-         llvm::any_of(op->getOperands(), leadsToGemm);
-}
-
-// (A B)^T = B^T A^T. The transpose climbs to the product one op at a time.
-static LogicalResult absorbTransposedResult(TransposeOp op,
-                                            PatternRewriter &rewriter) {
-  if (!swapsLastAxes(op) || !leadsToGemm(op.getX()))
-    return failure();
-  Operation *source = op.getX().getDefiningOp();
-  GraphBuilder g(rewriter, source->getLoc());
-  Value result;
-  if (auto product = dyn_cast<MatmulOp>(source)) {
-    result = g.matmul(product.getRhs(), product.getLhs(), product.getOffsets(),
-                      !product.getTransposeRhs(), !product.getTransposeLhs());
-  } else {
-    SmallVector<Value> terms;
-    for (Value term : source->getOperands())
-      terms.push_back(g.transpose(term, op.getPermutation()));
-    result = g.accumulate(terms, getElementType(op.getResult()));
-  }
-  rewriter.replaceOp(op, result);
-  rewriter.eraseOp(source);
-  return success();
-}
-
-void MatmulOp::getCanonicalizationPatterns(RewritePatternSet &results,
-                                           MLIRContext *) {
-  results.add(absorbTransposedOperand);
-  results.add(absorbTransposedResult);
+  if (offsets)
+    offsets =
+        checkOffsets(g, {*this, "offsets", offsets}, getSize(getLhs(), 0));
+  return {g.matmul(getLhs(), getRhs(), offsets, getTransposeLhs(),
+                   getTransposeRhs())};
 }
 
 } // namespace mlir::gf

@@ -52,34 +52,22 @@ def GF_GroupedLinearOp : GF_GraphOp<"grouped_linear", [GF_Composite]> {
   let results = (outs GF_FloatTensor:$result);
 }
 
-def GF_MatmulOp : GF_GraphOp<"matmul", [GF_Vjp]> {
-  let summary = "A dense or ragged product (internal)";
+def GF_CheckedMatmulOp : GF_GraphOp<"matmul", [GF_Composite]> {
+  let isInPython = 0;
+  let summary = "A dense or ragged matrix product";
   let description = [{
-    The operands share an element type. A `transpose_*` flag swaps an operand's
-    last two axes first. There are three forms, closed under differentiation:
-
-    | Form | Operands, as stored | Result |
-    |---|---|---|
-    | dense | `[M, K]`, `[K, N]`, either transposed | `[M, N]` |
-    | ragged in M | `[R, K]`, `[E, K, N]` or its transpose, `offsets[E + 1]` | `[R, N]`, zeros past the last offset |
-    | ragged in K | `[R, M]` with `transpose_lhs`, `[R, N]`, `offsets[E + 1]` | `[E, M, N]` |
-
-    The offsets are trusted to be valid or all -2, which gives NaN. Backward
-    rounds the cotangent to the operands' type.
+    `y = lhs * rhs`, in f32. The operands share an element type. A `transpose_*`
+    flag swaps an operand's last two axes first. With `offsets`, which are as
+    for `gf.grouped_gemm`, it has the ragged forms of `gfk.matmul`.
 
     ```mlir
-    %y = gf.matmul %x, %w, %offsets transpose_rhs : (tensor<?x8xbf16>, tensor<4x16x8xbf16>, tensor<5xi32>) -> tensor<?x16xf32>
+    %y = gf.matmul %x, %w transpose_rhs : (tensor<?x8xbf16>, tensor<16x8xbf16>) -> tensor<?x16xf32>
     ```
   }];
   let arguments = (ins GF_FloatTensor:$lhs, GF_FloatTensor:$rhs,
                        Optional<GF_I32Tensor>:$offsets,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
   let results = (outs GF_F32Tensor:$result);
-  let hasCanonicalizer = 1;
-  let extraClassDeclaration = [{
-    bool isRaggedM() { return getOffsets() && !getTransposeLhs(); }
-    bool isRaggedK() { return getOffsets() && getTransposeLhs(); }
-  }];
 }
 
 #endif // GF_PRODUCT_OPS_TD

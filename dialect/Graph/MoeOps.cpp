@@ -1,6 +1,5 @@
 #include "dialect/Graph/Indices.h"
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 
 #define GET_OP_CLASSES
 #include "dialect/Graph/MoeOps.cpp.inc"
@@ -44,9 +43,10 @@ SmallVector<Value> MoeRouteWeightsOp::decompose(GraphBuilder &g) {
 static void stateSlotRules(Rules &rules, const Named &slots,
                            const Named &bySlot) {
   rules.rank(bySlot, 2);
-  rules.require(bySlot[1].factor > 0, "at least one expert a token");
-  rules.require(bySlot.getNumElements().factor <= INT32_MAX,
-                "fewer than 2^31 slots", bySlot.getNumElements().factor);
+  rules.staticAxis(bySlot, 1);
+  rules.require(bySlot[1].getStaticOr(1) > 0, "at least one expert a token");
+  const int64_t count = bySlot[0].getStaticOr(1) * bySlot[1].getStaticOr(1);
+  rules.require(count <= INT32_MAX, "fewer than 2^31 slots", count);
   rules.shape(slots, {bySlot.getNumElements()});
 }
 
@@ -57,7 +57,7 @@ void MoePlanOp::stateRules(Rules &rules) {
                      "a positive 'num_experts' below 2^31 - 1", count))
     return;
   stateSlotRules(rules, {"slots", getSlots()}, experts);
-  rules.shape({"offsets", getOffsets()}, {{count + 1, {}, "num_experts + 1"}});
+  rules.shape({"offsets", getOffsets()}, {{count + 1, "num_experts + 1"}});
   rules.sameShape({"inverse", getInverse()}, experts);
 }
 

@@ -1,5 +1,4 @@
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 
 #include <cmath>
 
@@ -15,26 +14,6 @@ void GfDialect::registerReductionOps() {
       >();
 }
 
-template <typename Op>
-static void stateReductionRules(Op op, Rules &rules) {
-  Named x{"x", op.getX()}, result{"result", op.getResult()};
-  for (int64_t axis : op.getAxes()) {
-    rules.hasAxis(x, axis);
-    if (!rules.require(llvm::count(op.getAxes(), axis) == 1,
-                       "distinct 'axes', found " + Twine(axis) + " twice"))
-      return;
-  }
-  SmallVector<Extent> extents;
-  for (int64_t axis : llvm::seq(x.getRank())) {
-    if (!llvm::is_contained(op.getAxes(), axis))
-      extents.push_back(x[axis]);
-    else if (op.getKeepDims())
-      extents.push_back(1);
-  }
-  rules.sameElements(result, x);
-  rules.shape(result, extents);
-}
-
 /// Gives a value of the result's shape the reduced axes back, as 1s.
 template <typename Op>
 static Value restoreAxes(GraphBuilder &g, Op op, Value reduced) {
@@ -46,7 +25,11 @@ static Value restoreAxes(GraphBuilder &g, Op op, Value reduced) {
 
 // sum
 
-void SumOp::stateRules(Rules &rules) { stateReductionRules(*this, rules); }
+float SumOp::getIdentity() { return 0; }
+
+Value SumOp::buildCombiner(ScalarBuilder &s, Value lhs, Value rhs) {
+  return s.create<arith::AddFOp>(lhs, rhs);
+}
 
 void SumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value dy = grads.of(getResult());
@@ -65,8 +48,6 @@ static Value buildMean(GraphBuilder &g, Value x, ArrayRef<int64_t> axes,
   return g.divideByCount(g.sum(x, axes, keepDims), count);
 }
 
-void MeanOp::stateRules(Rules &rules) { stateReductionRules(*this, rules); }
-
 SmallVector<Value> MeanOp::decompose(GraphBuilder &g) {
   Value mean = buildMean(g, g.widen(getX()), getAxes(), getKeepDims());
   return {g.convert(mean, getElementType(getResult()))};
@@ -74,14 +55,24 @@ SmallVector<Value> MeanOp::decompose(GraphBuilder &g) {
 
 // max
 
-void MaxOp::stateRules(Rules &rules) { stateReductionRules(*this, rules); }
+/// The elements that equal the result share its gradient.
+template <typename Op>
+static void buildExtremumVjp(GraphBuilder &g, Gradients &grads, Op op) {
+  Value dy = restoreAxes(g, op, grads.wide(op.getResult()));
+  Value wins = g.widen(
+      g.compare(op.getX(), Predicate::eq, restoreAxes(g, op, op.getResult())));
+  Value share = g.div(dy, g.sum(wins, op.getAxes(), /*keepDims=*/true));
+  grads.add(op.getX(), g.mul(wins, share));
+}
+
+float MaxOp::getIdentity() { return -INFINITY; }
+
+Value MaxOp::buildCombiner(ScalarBuilder &s, Value lhs, Value rhs) {
+  return s.create<arith::MaximumFOp>(lhs, rhs);
+}
 
 void MaxOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  Value dy = restoreAxes(g, *this, grads.wide(getResult()));
-  Value wins = g.widen(
-      g.compare(getX(), Predicate::eq, restoreAxes(g, *this, getResult())));
-  Value share = g.div(dy, g.sum(wins, getAxes(), /*keepDims=*/true));
-  grads.add(getX(), g.mul(wins, share));
+  buildExtremumVjp(g, grads, *this);
 }
 
 // softmax_stats
@@ -93,6 +84,10 @@ void SoftmaxStatsOp::stateRules(Rules &rules) {
   rules.shape({"sum", getSum()}, x.with(-1, 1));
 }
 
+IndexingMap SoftmaxStatsOp::getIndexingMap(OpOperand &) {
+  return getIdentityMapExcept(getX(), -1, AxisMap::whole());
+}
+
 bool SoftmaxStatsOp::isDifferentiable(unsigned resultNumber) {
   return getResult(resultNumber) == getSum();
 }
@@ -102,7 +97,7 @@ void SoftmaxStatsOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), g.mul(dsum, g.exp(g.sub(getX(), getMax()))));
 }
 
-/// gf.softmax_stats of `x`, also for a vector of dynamic length, which takes
+/// gf.softmax_stats of `x`, also for rows of dynamic length, which take
 /// two passes.
 static std::pair<Value, Value> buildStats(GraphBuilder &g, Value x) {
   if (getSize(x, -1).isStatic()) {
@@ -110,9 +105,10 @@ static std::pair<Value, Value> buildStats(GraphBuilder &g, Value x) {
     return {stats.getMax(), stats.getSum()};
   }
   constexpr double kLargest = std::numeric_limits<float>::max();
-  Value max = g.max(g.unary<StopGradientOp>(x), {0}, /*keepDims=*/true);
+  const int64_t axis = getRank(x) - 1;
+  Value max = g.max(g.unary<StopGradientOp>(x), {axis}, /*keepDims=*/true);
   max = g.minimum(g.maximum(max, -kLargest), kLargest);
-  return {max, g.sum(g.exp(g.sub(x, max)), {0}, /*keepDims=*/true)};
+  return {max, g.sum(g.exp(g.sub(x, max)), {axis}, /*keepDims=*/true)};
 }
 
 // softmax

@@ -3,35 +3,45 @@
 
 include "dialect/Graph/Base.td"
 
-class GF_ReduceOp<string mnemonic, string meaning, Trait kind>
-    : GF_GraphOp<mnemonic, [kind]> {
-  let description = meaning # "\nThe axes are distinct, and may include the " #
-    "dynamic one. They are removed, or with `keep_dims` kept as 1. The " #
+class GF_OverAxesOp<string mnemonic, string meaning, list<Trait> traits>
+    : GF_GraphOp<mnemonic, traits> {
+  let description = meaning # "\nThe axes are distinct, and may be dynamic. " #
+    "They are removed, or with `keep_dims` kept as 1. The " #
     "element type stays.\n\n```mlir\n%y = gf." # mnemonic #
     " %x axes[0, 2] : (tensor<?x4x8xf32>) -> tensor<4xf32>\n```";
   let arguments = (ins GF_FloatTensor:$x, DenseI64ArrayAttr:$axes,
                        UnitAttr:$keep_dims);
   let results = (outs GF_FloatTensor:$result);
+  let rules = "rules.reduction(getAxes(), getKeepDims());";
 }
 
-def GF_SumOp : GF_ReduceOp<"sum", "The sum over `axes`; 0 over nothing.",
-                           GF_Vjp> {
+// Its C++ gives getIdentity, buildCombiner and buildVjp.
+class GF_ReductionOp<string mnemonic, string meaning, list<Trait> traits = []>
+    : GF_OverAxesOp<mnemonic, meaning, [
+        DeclareOpInterfaceMethods<GF_ReductionOpInterface>, GF_Indexing, GF_Vjp
+      ] # traits> {
+  let indexingMap = "getReductionMap(getX(), getAxes(), getKeepDims())";
+}
+
+def GF_SumOp : GF_ReductionOp<"sum", "The sum over `axes`; 0 over nothing.",
+                              [GF_Linear]> {
   let summary = "Sums over axes";
 }
 
-def GF_MeanOp : GF_ReduceOp<"mean", "The mean over `axes`; 0 over nothing.",
-                            GF_Composite> {
+def GF_MeanOp : GF_OverAxesOp<"mean", "The mean over `axes`; 0 over nothing.",
+                              [GF_Composite]> {
   let summary = "Averages over axes";
 }
 
-def GF_MaxOp : GF_ReduceOp<"max", "The largest element over `axes`; -inf " #
-    "over nothing. NaN wins, and ties share the gradient equally.", GF_Vjp> {
+def GF_MaxOp : GF_ReductionOp<"max", "The largest element over `axes`; -inf " #
+    "over nothing. NaN wins, and ties share the gradient equally."> {
   let summary = "The maximum over axes";
 }
 
 def GF_SoftmaxStatsOp : GF_GraphOp<"softmax_stats",
-    [DeclareOpInterfaceMethods<GF_VjpOpInterface, ["isDifferentiable"]>]> {
-  let summary = "A row's maximum and its sum of exponentials (internal)";
+    [GF_Indexing, DeclareOpInterfaceMethods<GF_VjpOpInterface, ["isDifferentiable"]>]> {
+  let isInPython = 0;
+  let summary = "A row's maximum and its sum of exponentials";
   let description = [{
     Along the last axis, which is static and kept as 1: `max` is the largest
     element that is not NaN, clamped to f32's finite range, and

@@ -1,5 +1,4 @@
-#include "dialect/Interfaces/Gradients.h"
-#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/OpDefinitions.h"
 #include "mlir/IR/PatternMatch.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -46,12 +45,13 @@ ParseResult ConstantOp::parse(OpAsmParser &parser, OperationState &result) {
       parser.parseAttribute(value, "value", result.attributes))
     return failure();
   result.addTypes(value.getType());
-  return success();
+  return parseOrigin(parser, result);
 }
 
 void ConstantOp::print(OpAsmPrinter &printer) {
-  printer.printOptionalAttrDict((*this)->getAttrs(), {"value"});
+  printer.printOptionalAttrDict((*this)->getAttrs(), {"value", kOriginAttr});
   printer << ' ' << getValue();
+  printOrigin(printer, *this);
 }
 
 void ConstantOp::stateRules(Rules &rules) {
@@ -81,6 +81,10 @@ void BroadcastOp::stateRules(Rules &rules) {
   rules.broadcastsTo(x, result);
 }
 
+IndexingMap BroadcastOp::getIndexingMap(OpOperand &operand) {
+  return getBroadcastMap(operand);
+}
+
 void BroadcastOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), grads.of(getResult()));
 }
@@ -92,7 +96,7 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldChain(*this); }
 void SliceOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
   rules.staticAxis(x, getAxis());
-  int64_t length = x[getAxis()].factor;
+  int64_t length = x[getAxis()].getStaticOr(0);
   rules.require(getStep() > 0, "a positive 'step'", getStep());
   if (!rules.require(
           0 <= getStart() && getStart() <= getStop() && getStop() <= length,
@@ -105,8 +109,13 @@ void SliceOp::stateRules(Rules &rules) {
                                                        getStep())));
 }
 
+IndexingMap SliceOp::getIndexingMap(OpOperand &) {
+  return getIdentityMapExcept(getX(), getAxis(),
+                              AxisMap::read(getAxis(), getStart(), getStep()));
+}
+
 void SliceOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  int64_t length = getSize(getX(), getAxis()).factor;
+  Size length = getSize(getX(), getAxis());
   grads.add(getX(), g.pad(grads.of(getResult()), getAxis(), length, getStart(),
                           getStep()));
 }
@@ -129,8 +138,8 @@ void PadOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
   rules.staticAxis(x, getAxis());
   rules.staticAxis(result, getAxis());
-  int64_t count = x[getAxis()].factor;
-  int64_t length = result[getAxis()].factor;
+  int64_t count = x[getAxis()].getStaticOr(0);
+  int64_t length = result[getAxis()].getStaticOr(0);
   rules.require(getStep() > 0, "a positive 'step'", getStep());
   if (!rules.require(0 <= getStart() && getStart() <= length,
                      "'start' in [0, " + Twine(length) + "]", getStart()))
@@ -142,10 +151,15 @@ void PadOp::stateRules(Rules &rules) {
   rules.shape(result, x.with(getAxis(), length));
 }
 
+IndexingMap PadOp::getIndexingMap(OpOperand &) {
+  return getIdentityMapExcept(
+      getX(), getAxis(), AxisMap::placed(getAxis(), getBegin(), getStep()));
+}
+
 void PadOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  int64_t count = getSize(getX(), getAxis()).factor;
-  int64_t stop = getStart() + (count == 0 ? 0 : (count - 1) * getStep() + 1);
-  grads.add(getX(), g.slice(grads.of(getResult()), getAxis(), getStart(), stop,
+  Size count = getSize(getX(), getAxis());
+  Size stop = getBegin() + (count == 0 ? 0 : (count - 1) * getStep() + 1);
+  grads.add(getX(), g.slice(grads.of(getResult()), getAxis(), getBegin(), stop,
                             getStep()));
 }
 
@@ -174,23 +188,35 @@ void ConcatOp::stateRules(Rules &rules) {
     rules.shape(input, getInterleaved()
                            ? first.getExtents()
                            : first.with(getAxis(), input[getAxis()]));
-    rules.require(!llvm::AddOverflow(length, input[getAxis()].factor, length),
-                  "a total length that fits in 64 bits");
+    rules.require(
+        !llvm::AddOverflow(length, input[getAxis()].getStaticOr(0), length),
+        "a total length that fits in 64 bits");
   }
   rules.sameElements(result, first);
-  rules.shape(result, first.with(getAxis(), {length, {}, "the inputs' total"}));
+  rules.shape(result, first.with(getAxis(), {length, "the inputs' total"}));
+}
+
+IndexingMap ConcatOp::getIndexingMap(OpOperand &operand) {
+  const unsigned number = operand.getOperandNumber();
+  AxisMap entry = AxisMap::placed(getAxis(), number, getNumOperands());
+  if (!getInterleaved()) {
+    entry = AxisMap::placed(getAxis(), 0, 1);
+    for (Value before : getInputs().take_front(number))
+      entry.start = entry.start + getSize(before, getAxis());
+  }
+  return getIdentityMapExcept(operand.get(), getAxis(), entry);
 }
 
 void ConcatOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value dy = grads.of(getResult());
-  int64_t length = getSize(dy, getAxis()).factor;
-  int64_t start = 0;
+  Size length = getSize(dy, getAxis());
+  Size start = 0;
   for (Value input : getInputs()) {
     if (getInterleaved() && length != 0) {
-      grads.add(input,
-                g.slice(dy, getAxis(), start++, length, getNumOperands()));
+      grads.add(input, g.slice(dy, getAxis(), start, length, getNumOperands()));
+      start = start + 1;
     } else {
-      int64_t stop = start + getSize(input, getAxis()).factor;
+      Size stop = start + getSize(input, getAxis());
       grads.add(input, g.slice(dy, getAxis(), start, stop));
       start = stop;
     }
@@ -213,10 +239,17 @@ void TransposeOp::stateRules(Rules &rules) {
                                    llvm::iterator_range(permutation))))
     return;
   if (!permutation.empty() && permutation[0] != 0)
-    rules.require(!x[0].dynamic, "the dynamic axis to stay first");
+    rules.require(x[0].isStatic(), "the dynamic axis to stay first");
   rules.sameElements(result, x);
   rules.shape(result, llvm::map_to_vector(
                           permutation, [&](int64_t axis) { return x[axis]; }));
+}
+
+IndexingMap TransposeOp::getIndexingMap(OpOperand &) {
+  IndexingMap map = getIdentityMap(getX());
+  for (auto [position, axis] : llvm::enumerate(getPermutation()))
+    map[axis] = AxisMap::read(static_cast<int64_t>(position));
+  return map;
 }
 
 void TransposeOp::buildVjp(GraphBuilder &g, Gradients &grads) {
@@ -239,7 +272,10 @@ LogicalResult TransposeOp::canonicalize(TransposeOp op,
   if (llvm::is_sorted(permutation) && x.getType() == op.getType())
     rewriter.replaceOp(op, x);
   else if (x != op.getX())
-    rewriter.replaceOpWithNewOp<TransposeOp>(op, op.getType(), x, permutation);
+    rewriter.modifyOpInPlace(op, [&] {
+      op.getXMutable().assign(x);
+      op.setPermutation(permutation);
+    });
   else
     return failure();
   return success();
@@ -253,7 +289,7 @@ void ReshapeOp::stateRules(Rules &rules) {
   Extent found = result.getNumElements();
   Extent expected = x.getNumElements();
   // With no elements on either side, the first axes are all there is to go by.
-  if (found.factor == 0 && expected.factor == 0 && !hasKnownSizes(getType()))
+  if (found.size == 0 && expected.size == 0 && rules.isSolvingFor(result))
     rules.equal(result[0], x[0]);
   else
     rules.equal(found, expected);

@@ -4,7 +4,7 @@
 include "dialect/Graph/Attributes.td"
 include "mlir/IR/BuiltinAttributes.td"
 
-def GF_ConstantOp : GF_GraphOp<"constant"> {
+def GF_ConstantOp : GF_GraphOp<"constant", [GF_Elemental]> {
   let summary = "A tensor that is known at compile time";
   let description = [{
     The result is `value`, and has its type.
@@ -18,8 +18,9 @@ def GF_ConstantOp : GF_GraphOp<"constant"> {
   let extraClassDefinition = "";
 }
 
-def GF_IotaOp : GF_GraphOp<"iota"> {
-  let summary = "Each element's position along an axis (internal)";
+def GF_IotaOp : GF_GraphOp<"iota", [GF_Elemental]> {
+  let isInPython = 0;
+  let summary = "Each element's position along an axis";
   let description = [{
     `y[..., i, ...] = i`, where `i` runs along `axis`, one of the result's.
 
@@ -31,8 +32,9 @@ def GF_IotaOp : GF_GraphOp<"iota"> {
   let results = (outs GF_I32Tensor:$result);
 }
 
-def GF_SizeOp : GF_GraphOp<"size"> {
-  let summary = "A dynamic size as a value (internal)";
+def GF_SizeOp : GF_GraphOp<"size", [GF_Elemental]> {
+  let isInPython = 0;
+  let summary = "A dynamic size as a value";
   let description = [{
     The result is a scalar. Some argument's type names the symbol.
 
@@ -44,12 +46,13 @@ def GF_SizeOp : GF_GraphOp<"size"> {
   let results = (outs GF_I64Tensor:$result);
 }
 
-class GF_MoveOp<string mnemonic>
-    : GF_GraphOp<mnemonic, [GF_Vjp, GF_MovesElements]> {
+class GF_MoveOp<string mnemonic, list<Trait> traits>
+    : GF_GraphOp<mnemonic,
+                 [GF_Vjp, GF_Linear, GF_MovesElements, GF_Elemental] # traits> {
   let results = (outs GF_Tensor:$result);
 }
 
-def GF_BroadcastOp : GF_MoveOp<"broadcast"> {
+def GF_BroadcastOp : GF_MoveOp<"broadcast", [GF_Indexing, GF_View]> {
   let summary = "Repeats a tensor to fill the result";
   let description = [{
     As in NumPy: the operand's axes are the result's last ones, and each is 1 or
@@ -63,7 +66,7 @@ def GF_BroadcastOp : GF_MoveOp<"broadcast"> {
   let hasFolder = 1;
 }
 
-def GF_SliceOp : GF_MoveOp<"slice"> {
+def GF_SliceOp : GF_MoveOp<"slice", [GF_Indexing, GF_View]> {
   let summary = "A strided range of one axis";
   let description = [{
     `y = x[..., start:stop:step, ...]`. The axis is static,
@@ -80,8 +83,9 @@ def GF_SliceOp : GF_MoveOp<"slice"> {
   let hasFolder = 1;
 }
 
-def GF_PadOp : GF_MoveOp<"pad"> {
-  let summary = "The transpose of a slice (internal)";
+def GF_PadOp : GF_MoveOp<"pad", [GF_Indexing]> {
+  let isInPython = 0;
+  let summary = "The transpose of a slice";
   let description = [{
     `y[..., start + i * step, ...] = x[..., i, ...]`, with zeros elsewhere. The
     axis is static, `step` is positive, and every element lands inside the
@@ -94,9 +98,10 @@ def GF_PadOp : GF_MoveOp<"pad"> {
   let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_IntAttr:$start,
                        DefaultValuedOptionalAttr<GF_IntAttr, "1">:$step);
   let hasFolder = 1;
+  let extraClassDeclaration = "Size getBegin() { return getStart(); }";
 }
 
-def GF_ConcatOp : GF_MoveOp<"concat"> {
+def GF_ConcatOp : GF_MoveOp<"concat", [GF_Indexing]> {
   let summary = "Joins tensors along an axis";
   let description = [{
     The inputs follow one another along `axis`, which is static. With
@@ -112,7 +117,7 @@ def GF_ConcatOp : GF_MoveOp<"concat"> {
   let hasFolder = 1;
 }
 
-def GF_TransposeOp : GF_MoveOp<"transpose"> {
+def GF_TransposeOp : GF_MoveOp<"transpose", [GF_Indexing, GF_View]> {
   let summary = "Reorders axes";
   let description = [{
     Axis `i` of the result is axis `permutation[i]` of the operand. Each axis is
@@ -126,7 +131,7 @@ def GF_TransposeOp : GF_MoveOp<"transpose"> {
   let hasCanonicalizeMethod = 1;
 }
 
-def GF_ReshapeOp : GF_MoveOp<"reshape"> {
+def GF_ReshapeOp : GF_MoveOp<"reshape", [GF_View]> {
   let summary = "The same elements in the result's shape";
   let description = [{
     The elements keep their row-major order, their number and their type. A

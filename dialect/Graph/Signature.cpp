@@ -1,6 +1,6 @@
 #include "dialect/Graph/Signature.h"
 
-#include "dialect/Ops.h"
+#include "dialect/Graph/Origin.h"
 #include "llvm/ADT/StringExtras.h"
 
 namespace mlir::gf {
@@ -68,6 +68,12 @@ StringRef Entry::getName() const {
   if (backward)
     name.consume_back(kForwardSuffix);
   return name;
+}
+
+bool Entry::isJoint() const {
+  func::FuncOp func = forward;
+  return func.getNumResults() != 0 &&
+         func.getResultAttr(func.getNumResults() - 1, kGradientAttr);
 }
 
 namespace {
@@ -226,6 +232,8 @@ static LogicalResult verifyBackward(func::FuncOp forward,
 LogicalResult GfDialect::verifyOperationAttribute(Operation *op,
                                                   NamedAttribute attribute) {
   StringRef name = attribute.getName();
+  if (name == kOriginAttr && isa<OriginAttr>(attribute.getValue()))
+    return success();
   auto func = dyn_cast<func::FuncOp>(op);
   if (!func || (name != kVjpAttr && name != kBackwardAttr))
     return emitError(op->getLoc(), "unknown attribute '")
@@ -287,18 +295,47 @@ static LogicalResult verifyGrad(func::FuncOp func, unsigned index,
          << "' to be f32 or the argument's own element type, found " << value;
 }
 
+SmallVector<int64_t> getSizeHints(Attribute attribute) {
+  SmallVector<int64_t> hints;
+  auto list = dyn_cast<ArrayAttr>(attribute);
+  for (const Attribute each : list ? list.getValue() : ArrayRef(attribute)) {
+    auto number = dyn_cast<IntegerAttr>(each);
+    hints.push_back(number ? number.getValue().trySExtValue().value_or(0) : 0);
+  }
+  return hints;
+}
+
+LogicalResult verifySizeHint(func::FuncOp func, unsigned index,
+                             Attribute value) {
+  auto type = dyn_cast<RankedTensorType>(func.getArgumentTypes()[index]);
+  const SmallVector<int64_t> hints = getSizeHints(value);
+  if (type && hints.size() == type.getNumDynamicDims() &&
+      llvm::all_of(hints,
+                   [](int64_t hint) { return 0 < hint && hint <= INT32_MAX; }))
+    return success();
+  return emitError(func.getLoc(), "expected the size hint of '")
+         << getArgumentName(func, index)
+         << "' to give a number from 1 to 2^31 - 1 for each '?' of "
+         << func.getArgumentTypes()[index] << ", found " << value;
+}
+
 LogicalResult GfDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                   unsigned index,
                                                   NamedAttribute attribute) {
   StringRef name = attribute.getName();
-  if (name == kNameAttr || name == kPinnedByAttr)
+  if (name == kTiedByAttr && isa<ArrayAttr>(attribute.getValue()))
+    return success();
+  if (name == kNameAttr)
     return verifyString(op->getLoc(), attribute);
   if (auto func = dyn_cast<func::FuncOp>(op); func && name == kGradAttr)
     return verifyGrad(func, index, attribute.getValue());
+  if (auto func = dyn_cast<func::FuncOp>(op); func && name == kSizeHintAttr)
+    return verifySizeHint(func, index, attribute.getValue());
   if (name == kSavedAttr || name == kCotangentAttr || name == kAccumulatorAttr)
     return verifyUnit(op->getLoc(), attribute);
   return emitError(op->getLoc(), "unknown attribute '")
-         << name << "' on an argument, which takes gf.name and gf.grad";
+         << name
+         << "' on an argument, which takes gf.name, gf.grad and gf.size_hint";
 }
 
 LogicalResult GfDialect::verifyRegionResultAttribute(Operation *op, unsigned,
@@ -307,7 +344,7 @@ LogicalResult GfDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   StringRef name = attribute.getName();
   if (name == kNameAttr || name == kOverwritesAttr)
     return verifyString(op->getLoc(), attribute);
-  if (name == kSavedAttr)
+  if (name == kSavedAttr || name == kGradientAttr)
     return verifyUnit(op->getLoc(), attribute);
   return emitError(op->getLoc(), "unknown attribute '")
          << name << "' on a result, which takes gf.name and gf.overwrites";

@@ -16,10 +16,14 @@ constexpr StringLiteral kGradAttr = "gf.grad";
 constexpr StringLiteral kOverwritesAttr = "gf.overwrites";
 /// Symbol, on a function: the function that is its derivative rule.
 constexpr StringLiteral kVjpAttr = "gf.vjp";
+/// An integer, or a list of them, on an argument: a usual size for each `?`.
+/// gf-prepare moves it into the symbols.
+constexpr StringLiteral kSizeHintAttr = "gf.size_hint";
 
-/// String, which gf-prepare puts on an argument whose `?` it has made static:
-/// the op that demands that size, and where it is written.
-constexpr StringLiteral kPinnedByAttr = "gf.pinned_by";
+/// What gf-prepare adds to an argument: for each axis, the origin of the op
+/// that has made its `?` static or tied it to another size, or else a unit.
+/// Units at the end are left out.
+constexpr StringLiteral kTiedByAttr = "gf.tied_by";
 
 // What gf-differentiate adds.
 
@@ -32,6 +36,8 @@ constexpr StringLiteral kSavedAttr = "gf.saved";
 constexpr StringLiteral kCotangentAttr = "gf.cotangent";
 /// Unit, on an argument of backward: an f32 tensor that a gradient is added to.
 constexpr StringLiteral kAccumulatorAttr = "gf.accumulator";
+/// Unit, on a result of a function that holds its own backward: a gradient.
+constexpr StringLiteral kGradientAttr = "gf.gradient";
 
 constexpr StringLiteral kForwardSuffix = ".forward";
 constexpr StringLiteral kBackwardSuffix = ".backward";
@@ -42,6 +48,10 @@ std::string getGradientName(StringRef name);
 std::string getArgumentName(func::FuncOp func, unsigned index);
 /// Its gf.name, or else "result0", "result1", ...
 std::string getResultName(func::FuncOp func, unsigned index);
+/// The numbers of a gf.size_hint, with 0 for anything else.
+SmallVector<int64_t> getSizeHints(Attribute attribute);
+LogicalResult verifySizeHint(func::FuncOp func, unsigned index,
+                             Attribute value);
 bool isSavedArgument(func::FuncOp func, unsigned index);
 bool isSavedResult(func::FuncOp func, unsigned index);
 /// The argument that the result's gf.overwrites names, if there is one.
@@ -63,6 +73,9 @@ struct Entry {
 
   /// The function's name before differentiation.
   StringRef getName() const;
+  /// Whether `forward` holds its backward too, which is yet to be split off.
+  bool isJoint() const;
+  bool isDifferentiated() const { return backward || isJoint(); }
 };
 
 /// Every public function, with each backward beside its forward.

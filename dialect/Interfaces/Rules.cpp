@@ -1,10 +1,47 @@
 #include "dialect/Interfaces/Rules.h"
 
 #include "dialect/Ops.h"
+
+#include "mlir/IR/Verifier.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::gf {
+
+// An open type is unranked, and has index elements if those are open too.
+Type getOpenType(MLIRContext *context, Type elementType) {
+  return UnrankedTensorType::get(elementType ? elementType
+                                             : IndexType::get(context));
+}
+
+static bool hasOpenShape(Value value) {
+  return isa<UnrankedTensorType>(value.getType());
+}
+
+static void decideShape(Value value, ArrayRef<Extent> extents) {
+  SmallVector<Size> sizes;
+  SmallVector<int64_t> shape;
+  for (const Extent &extent : extents) {
+    shape.push_back(extent.getStaticOr(ShapedType::kDynamic));
+    if (extent.size)
+      sizes.push_back(*extent.size);
+  }
+  const Type elementType = getElementType(value);
+  value.setType(sizes.size() == shape.size()
+                    ? getTensorType(sizes, elementType)
+                    : RankedTensorType::get(shape, elementType));
+}
+
+static void decideElementsIfOpen(Value value, Type elementType) {
+  if (getElementType(value).isIndex())
+    value.setType(hasOpenShape(value)
+                      ? getOpenType(value.getContext(), elementType)
+                      : withElementType(value, elementType));
+}
+
+int64_t Named::getRank() const {
+  return hasOpenShape(value) ? 0 : gf::getRank(value);
+}
 
 Extent Named::operator[](int64_t axis) const {
   if (axis < 0)
@@ -14,9 +51,9 @@ Extent Named::operator[](int64_t axis) const {
     return 1;
   std::string origin = ("axis " + Twine(axis) + " of '" + name + "'").str();
   RankedTensorType type = getTensorType(value);
-  if (type.isDynamicDim(axis))
-    return {1, value, origin};
-  return {type.getDimSize(axis), {}, origin};
+  if (type.isDynamicDim(axis) && !hasKnownSizes(type))
+    return {std::nullopt, std::move(origin)};
+  return {getSize(type, axis), std::move(origin)};
 }
 
 SmallVector<Extent> Named::getExtents() const {
@@ -33,32 +70,24 @@ SmallVector<Extent> Named::with(int64_t axis, const Extent &replacement) const {
   return extents;
 }
 
-Extent Named::getNumElements() const {
-  RankedTensorType type = getTensorType(value);
-  int64_t factor = 1;
-  for (int64_t size : type.getShape())
-    factor *= ShapedType::isDynamic(size) ? 1 : size;
-  return {factor, type.hasStaticShape() ? Value() : value,
+Extent Named::getNumElements(int64_t begin, int64_t end) const {
+  Size product = 1;
+  bool isKnown = true;
+  for (const int64_t axis : llvm::seq(begin, std::min(end, getRank()))) {
+    const Extent extent = (*this)[axis];
+    product = product * extent.size.value_or(1);
+    isKnown &= extent.size.has_value();
+  }
+  return {isKnown || product == 0 ? std::optional(product) : std::nullopt,
           "the number of elements of '" + name + "'"};
 }
 
-static std::optional<Size> getKnownSize(const Extent &extent) {
-  if (!extent.dynamic)
-    return extent.factor;
-  if (!hasKnownSizes(extent.dynamic.getType()))
-    return std::nullopt;
-  return getSize(extent.dynamic, 0) * extent.factor;
-}
-
 bool Rules::unify(const Extent &lhs, const Extent &rhs) {
-  std::optional<Size> a = getKnownSize(lhs);
-  std::optional<Size> b = getKnownSize(rhs);
-  return !a || !b || *a == *b;
+  return !lhs.size || !rhs.size || lhs.size == rhs.size;
 }
 
 std::string Rules::describe(const Extent &extent) {
-  std::optional<Size> size = getKnownSize(extent);
-  return size ? size->str() : "?";
+  return extent.size ? extent.size->str() : "?";
 }
 
 bool Rules::require(bool condition, const Twine &expectation) {
@@ -88,6 +117,8 @@ bool Rules::requireOf(const Named &tensor, bool condition,
 }
 
 bool Rules::rank(const Named &tensor, int64_t expected) {
+  if (hasOpenShape(tensor.value) && expected == 0)
+    decideShape(tensor.value, {});
   return requireOf(tensor, tensor.getRank() == expected,
                    "rank " + Twine(expected));
 }
@@ -102,7 +133,7 @@ bool Rules::hasLastAxis(const Named &tensor) {
 }
 
 bool Rules::staticAxis(const Named &tensor, int64_t axis) {
-  return hasAxis(tensor, axis) && requireOf(tensor, !tensor[axis].dynamic,
+  return hasAxis(tensor, axis) && requireOf(tensor, tensor[axis].isStatic(),
                                             "a static axis " + Twine(axis));
 }
 
@@ -120,6 +151,10 @@ bool Rules::equal(const Extent &found, const Extent &expected) {
 }
 
 bool Rules::shape(const Named &tensor, ArrayRef<Extent> expected) {
+  if (hasOpenShape(tensor.value)) {
+    decideShape(tensor.value, expected);
+    return !broken;
+  }
   rank(tensor, std::ssize(expected));
   for (int64_t axis : llvm::seq<int64_t>(std::ssize(expected)))
     equal(tensor[axis], expected[axis]);
@@ -132,6 +167,7 @@ bool Rules::sameShape(const Named &tensor, const Named &like) {
 
 bool Rules::sameElements(const Named &tensor, const Named &like) {
   Type expected = getElementType(like.value);
+  decideElementsIfOpen(tensor.value, expected);
   return requireOf(
       tensor, getElementType(tensor.value) == expected,
       llvm::formatv("{0} elements, as '{1}'", expected, like.name));
@@ -139,6 +175,7 @@ bool Rules::sameElements(const Named &tensor, const Named &like) {
 
 bool Rules::sameElementsOrF32(const Named &tensor, const Named &like) {
   Type expected = getElementType(like.value);
+  decideElementsIfOpen(tensor.value, expected);
   Type found = getElementType(tensor.value);
   if (expected.isF32())
     return sameElements(tensor, like);
@@ -151,9 +188,7 @@ bool Rules::sameType(const Named &tensor, const Named &like) {
   return sameElements(tensor, like) && sameShape(tensor, like);
 }
 
-static bool isOne(const Extent &extent) {
-  return !extent.dynamic && extent.factor == 1;
-}
+static bool isOne(const Extent &extent) { return extent.getStaticOr(0) == 1; }
 
 bool Rules::broadcastsTo(const Named &tensor, const Named &result) {
   requireOf(result, result.getRank() >= tensor.getRank(),
@@ -182,20 +217,70 @@ bool Rules::broadcast(ArrayRef<Named> operands, const Named &result) {
 }
 
 bool Rules::uniform() {
-  Named result{"result", op->getResult(0)};
+  const Named result{"result", op->getResult(0)};
   if (op->getNumOperands() == 1)
     return sameType(result, {"x", op->getOperand(0)});
-  Named lhs{"lhs", op->getOperand(0)};
-  Named rhs{"rhs", op->getOperand(1)};
-  return sameElements(rhs, lhs) && sameElements(result, lhs) &&
-         broadcast({lhs, rhs}, result);
+  SmallVector<Named> operands;
+  for (auto [number, value] : llvm::enumerate(op->getOperands())) {
+    operands.push_back({op->getNumOperands() > 2
+                            ? "operand " + std::to_string(number)
+                        : number == 0 ? "lhs"
+                                      : "rhs",
+                        value});
+    sameElements(operands.back(), operands.front());
+  }
+  sameElements(result, operands.front());
+  return broadcast(operands, result);
+}
+
+bool Rules::reduction(ArrayRef<int64_t> axes, bool keepDims) {
+  const Named x{"x", op->getOperand(0)}, result{"result", op->getResult(0)};
+  for (const int64_t axis : axes) {
+    hasAxis(x, axis);
+    if (!require(llvm::count(axes, axis) == 1,
+                 "distinct 'axes', found " + Twine(axis) + " twice"))
+      return false;
+  }
+  SmallVector<Extent> extents;
+  for (const int64_t axis : llvm::seq(x.getRank())) {
+    if (!llvm::is_contained(axes, axis))
+      extents.push_back(x[axis]);
+    else if (keepDims)
+      extents.emplace_back(1);
+  }
+  sameElements(result, x);
+  return shape(result, extents);
 }
 
 Extent Rules::offsets(const Named &tensor) {
   rank(tensor, 1);
   staticAxis(tensor, 0);
-  requireOf(tensor, tensor[0].factor >= 2, "at least 2 elements");
-  return {tensor[0].factor - 1, {}, "one less than '" + tensor.name + "' has"};
+  const int64_t count = tensor[0].getStaticOr(2);
+  requireOf(tensor, count >= 2, "at least 2 elements");
+  return {std::max<int64_t>(count - 1, 0),
+          "one less than '" + tensor.name + "' has"};
+}
+
+namespace {
+
+class StrictRules : public Rules {
+public:
+  using Rules::Rules;
+
+private:
+  bool unify(const Extent &lhs, const Extent &rhs) override {
+    return lhs.size == rhs.size;
+  }
+};
+
+} // namespace
+
+LogicalResult inferResultTypes(Operation *op) {
+  StrictRules rules(op);
+  cast<GraphOpInterface>(op).stateRules(rules);
+  for (const Value result : op->getResults())
+    rules.require(!hasOpenShape(result), "a shape for its result");
+  return rules.hold() ? verify(op) : failure();
 }
 
 LogicalResult verifyGraphOp(Operation *op) {

@@ -1,32 +1,45 @@
-// An op states its constraints once, for the verifier and for size inference:
+// An op states once how its types relate:
 //
 //   Named x{"x", getX()}, w{"w", getW()}, y{"result", getResult()};
 //   rules.rank(x, 2);
 //   rules.shape(w, {w[0], x[1]});
 //   rules.shape(y, {x[0], w[0]});
 //
+// The verifier checks these rules, and size inference solves them. A builder
+// leaves a result's type open, and the first rules that name it decide it.
+//
 // The first broken rule is reported and the rest are ignored, so a rule may
 // rely on those before it.
 #pragma once
 
-#include "dialect/Types/Size.h"
+#include "dialect/Types/Tensors.h"
+
 #include "mlir/IR/Operation.h"
 
 #include <string>
 
 namespace mlir::gf {
 
-/// A size in a rule: `factor`, times the first axis of `dynamic` if that is
-/// set.
+/// A type for a result that the rules decide, with `elementType` if it is set.
+Type getOpenType(MLIRContext *context, Type elementType = {});
+
+/// A size in a rule.
 struct Extent {
-  int64_t factor;
-  Value dynamic;
+  /// Nothing for a plain `?`.
+  std::optional<Size> size;
   /// For messages: "axis 1 of 'x'". Empty for a plain number.
   std::string origin;
 
-  Extent(int64_t factor, Value dynamic = {}, std::string origin = {})
-      : factor(factor), dynamic(factor == 0 ? Value() : dynamic),
-        origin(std::move(origin)) {}
+  Extent(int64_t size, std::string origin = {})
+      : size(size), origin(std::move(origin)) {}
+  Extent(std::optional<Size> size, std::string origin)
+      : size(std::move(size)), origin(std::move(origin)) {}
+
+  bool isStatic() const { return size && size->isStatic(); }
+  /// The value, or `otherwise` unless it is static.
+  int64_t getStaticOr(int64_t otherwise) const {
+    return isStatic() ? size->getStatic() : otherwise;
+  }
 };
 
 /// An operand or result, with the name that messages call it by.
@@ -34,13 +47,14 @@ struct Named {
   std::string name;
   Value value;
 
-  int64_t getRank() const { return gf::getRank(value); }
+  int64_t getRank() const;
   /// A negative `axis` counts from the end.
   Extent operator[](int64_t axis) const;
   SmallVector<Extent> getExtents() const;
   /// The extents, with `replacement` in place of that of `axis`.
   SmallVector<Extent> with(int64_t axis, const Extent &replacement) const;
-  Extent getNumElements() const;
+  /// Of the axes from `begin` up to `end`, by default all.
+  Extent getNumElements(int64_t begin = 0, int64_t end = INT64_MAX) const;
 };
 
 class Rules {
@@ -72,11 +86,17 @@ public:
   bool broadcastsTo(const Named &tensor, const Named &result);
   /// `result` has the smallest shape that all of `operands` broadcast to.
   bool broadcast(ArrayRef<Named> operands, const Named &result);
-  /// The one or two operands broadcast to the result and have its elements.
+  /// The operands broadcast to the result and have its elements.
   bool uniform();
+  /// The result is the operand without `axes`, or with 1 in their place.
+  bool reduction(ArrayRef<int64_t> axes, bool keepDims);
 
   /// The tensor is a static vector of E + 1 offsets, with E > 0. Returns E.
   Extent offsets(const Named &tensor);
+
+  /// Whether `tensor` was written with plain `?`, which are being solved for.
+  /// Where the other rules leave a choice, an op may then make it.
+  virtual bool isSolvingFor(const Named &tensor) const { return false; }
 
   bool hold() const { return !broken; }
 
@@ -92,5 +112,9 @@ private:
   Operation *op;
   bool broken = false;
 };
+
+/// Decides the open types of a graph op's results, and verifies the op. Unlike
+/// the verifier, this refuses to equate a `?` with a static size.
+LogicalResult inferResultTypes(Operation *op);
 
 } // namespace mlir::gf

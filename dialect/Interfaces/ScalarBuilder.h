@@ -1,4 +1,4 @@
-// Shorthand for the `arith` and `math` ops of a pointwise op's buildScalar.
+// Shorthand for the `arith` and `math` ops of a scalar body or a combiner.
 #pragma once
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

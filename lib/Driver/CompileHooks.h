@@ -17,13 +17,13 @@ Result<Source> readSource(const std::string &path);
 /// Refuses options that contradict one another or that no program could meet.
 Result<void> checkOptions(const CompileOptions &options);
 
-/// Picks one of `tiles`, which the model has ranked, for the product that
+/// Picks one of `tiles`, which the model has ranked, for the GEMM that
 /// `key` describes.
 using PickTile = std::function<size_t(const std::string &key,
                                       const std::vector<std::string> &tiles)>;
 
 struct CompileHooks {
-  /// Sees the IR after each pass.
+  /// Sees the IR after each pass that changes it, and after each stage.
   std::function<void(std::string_view pass, std::string_view ir)> afterPass;
   PickTile pickTile;
 };

@@ -1,100 +1,86 @@
 #include "gradfuse/Compiler.h"
 
-#include "dialect/Graph/Indices.h"
 #include "lib/Driver/CompileHooks.h"
 #include "lib/Driver/ParsedModule.h"
+#include "lib/Driver/Targets.h"
 #include "lib/Plan/EmitPlan.h"
-#include "lib/Target/CPU/EmitKernel.h"
-#include "lib/Target/CUDA/EmitKernel.h"
 #include "passes/Limits.h"
-#include "passes/Passes.h"
-#include "passes/Pipeline.h"
+#include "passes/Pipelines.h"
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/files/Files.h"
 
-#include "mlir/Pass/Pass.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 
 namespace gradfuse {
 namespace {
 
+/// Shows the IR after each pass that changes it, and under the stage's name
+/// after the stage's last pass.
 class IrObserver : public PassInstrumentation {
 public:
-  explicit IrObserver(const CompileHooks &hooks) : hooks(hooks) {}
+  IrObserver(const CompileHooks &hooks, StringRef stage, size_t passes)
+      : hooks(hooks), stage(stage), passesLeft(passes) {}
 
-  void runAfterPass(Pass *pass, Operation *op) override {
-    if (pass->getArgument().empty())
+  void runBeforePass(Pass *, Operation *module) override {
+    before.emplace(module);
+  }
+
+  void runAfterPass(Pass *pass, Operation *module) override {
+    if (--passesLeft != 0 && before == OperationFingerPrint(module))
       return;
-    while (op->getParentOp())
-      op = op->getParentOp();
     std::string ir;
-    llvm::raw_string_ostream(ir) << *op << "\n";
-    hooks.afterPass(pass->getArgument(), ir);
+    llvm::raw_string_ostream(ir) << *module << "\n";
+    hooks.afterPass(passesLeft == 0 ? stage : pass->getArgument(), ir);
   }
 
 private:
   const CompileHooks &hooks;
+  StringRef stage;
+  size_t passesLeft;
+  std::optional<OperationFingerPrint> before;
 };
 
-Result<void> checkTarget(const std::string &target) {
-  if (!llvm::Regex("^(cpu|sm_([89][0-9]|1[0-9][0-9])[af]?)$").match(target))
-    return invalidArgument("target: expected cpu, or sm_80 or a later GPU "
-                           "architecture, such as sm_90a, found '",
-                           target, "'");
-  return {};
-}
-
-/// Products with the same key are best served by the same tile.
-std::string getKey(const cuda::GemmProblem &problem) {
-  std::string key = concatText(
-      toString(problem.type), " ragged=", static_cast<int>(problem.ragged),
-      " groups=", problem.groups, " m=", problem.typicalM, " n=", problem.n,
-      "x", problem.parts, " k=", problem.typicalK,
-      " epilogue=", problem.epilogueBytes, problem.reducesRows ? "r" : "");
-  for (const cuda::GemmTerm &term : problem.terms)
-    for (const cuda::MatrixOperand &operand : {term.a, term.b.front()})
-      key += concatText(operand.kContiguous ? " k" : " t",
-                        operand.gathered ? "g" : "");
-  return key;
-}
-
-/// `options` have been checked.
-gf::PipelineOptions toPipelineOptions(const CompileOptions &options,
-                                      const PickTile &pickTile) {
-  gf::PipelineOptions pipeline;
-  pipeline.entry = options.entry;
-  pipeline.grad = options.grad;
-  pipeline.wrt = options.wrt;
-  pipeline.of = options.of;
-  pipeline.accumulate = options.accumulate;
-  pipeline.withoutCotangent = options.withoutCotangent;
-  pipeline.strict = options.strict;
-  pipeline.fuse = options.fuse;
-  pipeline.leastMemory = options.leastMemory;
-  pipeline.chunkBytes = options.chunkBytes;
-  pipeline.products.target = options.target;
-  pipeline.products.tf32 = options.tf32;
-  pipeline.products.forcedTile = options.tile;
-  pipeline.products.mechanisms =
-      *cuda::switchOff(options.without, options.target);
-  if (options.matmul == Matmul::TensorCore)
-    pipeline.products.mode = cuda::MatmulMode::TensorCore;
-  if (options.matmul == Matmul::Scalar)
-    pipeline.products.mode = cuda::MatmulMode::Scalar;
-  if (pickTile)
-    pipeline.products.pick = [&](const auto &problem, auto ranked) {
-      std::vector<std::string> tiles;
-      for (const cuda::TileChoice &choice : ranked)
-        tiles.push_back(choice.name);
-      return pickTile(getKey(problem), tiles);
-    };
+gf::PipelineOptions toPipelineOptions(const CompileOptions &options) {
+  gf::PipelineOptions pipeline{
+      .entry = options.entry,
+      .grad = options.grad,
+      .backward = {.wrt = llvm::to_vector(options.wrt),
+                   .of = llvm::to_vector(options.of),
+                   .accumulate = llvm::to_vector(options.accumulate)},
+      .withoutCotangent = llvm::to_vector(options.withoutCotangent),
+      .strict = options.strict,
+      .leastMemory = options.leastMemory,
+      .chunkBytes = options.chunkBytes,
+      .target = {.target = options.target,
+                 .acrossOps = options.fuse,
+                 .matmul = std::string(options.matmul == Matmul::Auto
+                                           ? ""
+                                           : toString(options.matmul)),
+                 .tf32 = options.tf32,
+                 .tile = options.tile,
+                 .without = llvm::to_vector(options.without)}};
+  for (const auto &[name, sizes] : options.sizeHints)
+    pipeline.sizeHints.push_back(
+        name + "=" + llvm::join(llvm::map_range(sizes, llvm::itostr), "x"));
   return pipeline;
+}
+
+LogicalResult runStage(ModuleOp module, const gf::Stage &stage,
+                       const CompileHooks &hooks) {
+  PassManager manager(module.getContext());
+  // Once at the end is enough to catch a fault of ours.
+  manager.enableVerifier(false);
+  stage.build(manager);
+  if (hooks.afterPass)
+    manager.addInstrumentation(
+        std::make_unique<IrObserver>(hooks, stage.name, manager.size()));
+  return manager.run(module);
 }
 
 } // namespace
@@ -106,7 +92,7 @@ Result<Source> readSource(const std::string &path) {
 }
 
 Result<void> checkOptions(const CompileOptions &options) {
-  GRADFUSE_TRY(checkTarget(options.target));
+  GRADFUSE_TRY(checkTarget(options));
   for (auto [name, list] :
        {std::pair("wrt", &options.wrt), std::pair("of", &options.of),
         std::pair("accumulate", &options.accumulate),
@@ -116,17 +102,6 @@ Result<void> checkOptions(const CompileOptions &options) {
   if (options.chunkBytes < 0)
     return invalidArgument("chunk bytes: expected a positive size, found ",
                            options.chunkBytes);
-  GRADFUSE_TRY(cuda::switchOff(options.without, options.target));
-  if (options.target == "cpu") {
-    if (!options.tile.empty())
-      return invalidArgument("tile: only a GPU target has a choice of tiles");
-    return {};
-  }
-  std::vector<std::string> tiles = cuda::listTiles(options.target);
-  if (!options.tile.empty() && !llvm::is_contained(tiles, options.tile))
-    return invalidArgument("tile: expected one of ", llvm::join(tiles, ", "),
-                           " on ", options.target, ", found '", options.tile,
-                           "'");
   return {};
 }
 
@@ -137,21 +112,22 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   GRADFUSE_TRY(parsed);
   const ParsedModule &program = **parsed;
   GRADFUSE_TRY(program.requireGraph());
-  if (failed(gf::prepare(program.module(), options.entry)))
-    return program.error();
-  gf::checkTrustedOperands(program.module());
+  const ModuleOp module = program.module();
+  DialectRegistry registry;
+  registerTargets(registry, hooks.pickTile);
+  module->getContext()->appendDialectRegistry(registry);
 
-  PassManager manager(program.module().getContext());
-  if (hooks.afterPass)
-    manager.addInstrumentation(std::make_unique<IrObserver>(hooks));
-  const gf::PipelineOptions pipeline =
-      toPipelineOptions(options, hooks.pickTile);
-  gf::buildPipeline(manager, pipeline);
-  if (failed(manager.run(program.module())))
+  std::optional<gf::SourceMap> sources;
+  for (const gf::Stage &stage : gf::getStages(toPipelineOptions(options))) {
+    if (failed(runStage(module, stage, hooks)))
+      return program.error();
+    if (!sources)
+      sources.emplace(module);
+  }
+  if (!sources || failed(verify(module)))
     return program.error();
-  auto data = gf::emitPlan(
-      program.module(), options.target, pipeline.products.mechanisms,
-      options.target == "cpu" ? gf::native::emitKernel : gf::emitKernel);
+  auto data =
+      gf::emitPlan(module, options.target, *sources, getKernelEmitter(options));
   if (failed(data))
     return program.error();
   return plan::makePlan(std::move(*data));

@@ -1,7 +1,7 @@
 #include "lib/Driver/ParsedModule.h"
 
 #include "dialect/Graph/Signature.h"
-#include "dialect/Kernel/KernelRules.h"
+
 #include "dialect/Ops.h"
 #include "gradfuse/Tensor.h"
 #include "lib/Driver/SourceText.h"
@@ -108,7 +108,10 @@ ParsedModule::parse(std::string_view source, std::string_view name) {
 Result<void> ParsedModule::requireGraph() const {
   const WalkResult walked =
       module().walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
-        if (!gf::isKernelLevel(op))
+        if (op->hasAttr(gf::OptionsAttr::kName))
+          return emitError(op->getLoc(), "a program to compile cannot hold ")
+                 << gf::OptionsAttr::kName << ": give those as flags";
+        if (!isa_and_present<gf::GfkDialect>(op->getDialect()))
           return WalkResult::advance();
         return op->emitOpError(
             "is made by the compiler and cannot be compiled again: give the "

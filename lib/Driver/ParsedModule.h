@@ -24,7 +24,7 @@ public:
                                                      std::string_view name);
 
   mlir::ModuleOp module() const { return *parsed; }
-  /// Refuses kernel-level IR, whose offsets no compiler could vouch for.
+  /// Refuses the gfk dialect, whose indices no compiler could vouch for.
   Result<void> requireGraph() const;
   /// The diagnostics so far, each with its line of source.
   Error error() const;

@@ -20,6 +20,7 @@ constexpr size_t kMaxExpandedBytes = kMaxProgramBytes;
 constexpr size_t kMaxWordBytes = 400;
 /// Its constants take time and memory for each bit of their type.
 constexpr size_t kMaxIntegerBits = 128;
+constexpr int kMaxOperators = 1000;
 /// It makes room for N values on meeting `%name#N`.
 constexpr size_t kMaxResultNumbers = size_t{1} << 24;
 
@@ -62,9 +63,6 @@ public:
       std::string_view word;
       if (isAt("->") || isAt(">=") || isAt("<="))
         ++at;
-      else if (isAt("affine_map") || isAt("affine_set"))
-        // Their expressions recurse without brackets, and no op takes one.
-        return "affine maps and sets have no place in a program";
       else if (isAt("\""))
         skipString();
       else if (isOneOf("([{<"))
@@ -79,6 +77,7 @@ public:
         word = readWhile(isWordPart);
       if (defining)
         defining->bytes += at + 1 - begin;
+      countOperators(begin, word);
 
       if (word.size() > kMaxWordBytes)
         return concatText("a number, shape or keyword is past the limit of ",
@@ -91,6 +90,9 @@ public:
                           kMaxResultNumbers);
       if (deepest > kMaxNesting)
         return concatText("nesting is deeper than the limit of ", kMaxNesting);
+      if (operators > kMaxOperators)
+        return concatText("an expression is past the limit of ", kMaxOperators,
+                          " operators");
       if (definitions > kMaxOps)
         return concatText("the program is past the limit of ", kMaxOps, " ops");
       if (expandedBytes > kMaxExpandedBytes)
@@ -119,6 +121,15 @@ private:
     deepest = std::max(deepest, level);
     if (defining)
       defining->depth = std::max(defining->depth, level);
+  }
+
+  /// An affine expression recurses at each operator, with no brackets.
+  void countOperators(size_t begin, std::string_view word) {
+    const std::string_view token = text.substr(begin, at + 1 - begin);
+    if (token == "," || token == ":" || token == "=")
+      operators = 0;
+    operators += token == "+" || token == "-" || token == "*" ||
+                 word == "mod" || word == "floordiv" || word == "ceildiv";
   }
 
   void skipString() {
@@ -185,7 +196,7 @@ private:
   }
 
   std::string_view text;
-  int depth = 0, deepest = 0, definitions = 0;
+  int depth = 0, deepest = 0, definitions = 0, operators = 0;
   size_t expandedBytes = 0, resultNumbers = 0;
   std::unordered_map<std::string_view, Alias> aliases;
   Alias *defining = nullptr;

@@ -1,4 +1,5 @@
 add_library(gradfuse_interpreter STATIC
+  Folder.cpp
   Interpreter.cpp
   Kernels.cpp
   Machine.cpp

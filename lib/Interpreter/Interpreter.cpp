@@ -1,9 +1,12 @@
 #include "lib/Interpreter/Interpreter.h"
 
+#include "dialect/Graph/Origin.h"
 #include "dialect/Graph/Signature.h"
 #include "lib/Interpreter/Machine.h"
 #include "mlir/IR/Diagnostics.h"
-#include "passes/Passes.h"
+#include "passes/Pipelines.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cstring>
@@ -14,16 +17,17 @@ using gradfuse::DType;
 
 /// Null for an integer type.
 static const llvm::fltSemantics *getSemantics(DType dtype) {
-  switch (dtype) {
-  case DType::F32:
-    return &APFloat::IEEEsingle();
-  case DType::BF16:
-    return &APFloat::BFloat();
-  case DType::F16:
-    return &APFloat::IEEEhalf();
-  default:
-    return nullptr;
+  const gradfuse::DTypeInfo &row = info(dtype);
+  for (const int each : llvm::seq_inclusive<int>(0, APFloat::S_MaxSemantics)) {
+    const llvm::fltSemantics &format =
+        APFloat::EnumToSemantics(static_cast<APFloat::Semantics>(each));
+    if (std::cmp_equal(APFloat::getSizeInBits(format),
+                       1 + row.exponentBits + row.fractionBits) &&
+        std::cmp_equal(APFloat::semanticsPrecision(format),
+                       1 + row.fractionBits))
+      return &format;
   }
+  return nullptr;
 }
 
 HostTensor HostTensor::fromBytes(DType dtype, std::vector<int64_t> shape,
@@ -38,7 +42,7 @@ HostTensor HostTensor::fromBytes(DType dtype, std::vector<int64_t> shape,
     if (semantics)
       element.real =
           APFloat(*semantics, APInt(8 * width, bits)).convertToDouble();
-    else if (dtype == DType::I1)
+    else if (info(dtype).kind == gradfuse::DTypeKind::Mask)
       element.integer = bits != 0;
     else
       element.integer = llvm::SignExtend64(bits, 8 * width);
@@ -84,19 +88,21 @@ namespace {
 /// Matches the caller's tensors to arguments, and learns the symbols' values.
 class Binder {
 public:
-  explicit Binder(const HostTensors &inputs) : inputs(inputs) {}
+  Binder(const HostTensors &inputs, const SourceMap &sources)
+      : inputs(inputs), sources(sources) {}
 
   /// The function's arguments, with nulls in place of the saved ones.
   llvm::Expected<std::vector<SharedTensor>> bind(func::FuncOp func) {
     std::vector<SharedTensor> tensors(func.getNumArguments());
+    SmallVector<Axis> axes;
     for (auto [index, argument] : llvm::enumerate(func.getArguments())) {
       if (isSavedArgument(func, index))
         continue;
       std::string name = getArgumentName(func, index);
       RankedTensorType type = getTensorType(argument);
       if (auto found = inputs.find(name); found != inputs.end()) {
-        auto pinnedBy = func.getArgAttrOfType<StringAttr>(index, kPinnedByAttr);
-        if (llvm::Error error = check(name, type, found->second, pinnedBy))
+        auto ties = func.getArgAttrOfType<ArrayAttr>(index, kTiedByAttr);
+        if (llvm::Error error = check(name, type, found->second, ties, axes))
           return error;
         // Borrowed: the caller's tensors outlive the run.
         tensors[index] = SharedTensor(SharedTensor(), &found->second);
@@ -108,12 +114,32 @@ public:
                       spell(type.getShape(), getDType(type.getElementType())));
       }
     }
+    // The axes that give a symbol its value come first.
+    for (const bool isLone : {true, false})
+      for (const Axis &axis : axes)
+        if (axis.size.getLoneSymbol().has_value() == isLone)
+          if (llvm::Error error = bind(axis))
+            return error;
     return tensors;
   }
 
   const DenseMap<StringAttr, int64_t> &getSymbols() const { return symbols; }
 
 private:
+  /// A dynamic axis of one of the caller's tensors.
+  struct Axis {
+    std::string tensor;
+    size_t number;
+    Size size;
+    int64_t found;
+    std::string tie;
+
+    std::string count(int64_t length) const {
+      return number == 0 ? llvm::formatv("{0} rows", length).str()
+                         : llvm::formatv("{0} on axis {1}", length, number);
+    }
+  };
+
   static bool isSoleScalarCotangent(func::FuncOp func, unsigned index) {
     auto isCotangent = [&](unsigned each) {
       return func.getArgAttr(each, kCotangentAttr) != nullptr;
@@ -122,47 +148,68 @@ private:
            llvm::count_if(llvm::seq(func.getNumArguments()), isCotangent) == 1;
   }
 
+  /// Checks what is static, and adds the rest to `axes`.
   llvm::Error check(const std::string &name, RankedTensorType type,
-                    const HostTensor &tensor, StringAttr pinnedBy) {
-    DType dtype = getDType(type.getElementType());
-    auto fits = [](int64_t expected, int64_t found) {
-      return found >= 0 &&
-             (ShapedType::isDynamic(expected) || found == expected);
-    };
+                    const HostTensor &tensor, ArrayAttr ties,
+                    SmallVectorImpl<Axis> &axes) const {
+    const DType dtype = getDType(type.getElementType());
+    bool fits =
+        tensor.dtype == dtype && type.getRank() == std::ssize(tensor.shape);
     std::string reason;
-    if (pinnedBy && type.getRank() > 0 && !tensor.shape.empty() &&
-        tensor.shape[0] != type.getDimSize(0))
-      reason = " (" + pinnedBy.str() + " pins its '?')";
-    if (tensor.dtype != dtype ||
-        !llvm::equal(type.getShape(), tensor.shape, fits))
+    for (auto [number, pair] :
+         llvm::enumerate(llvm::zip(getSizes(type), tensor.shape))) {
+      const auto [size, found] = pair;
+      const std::string tie =
+          ties && number < ties.size() ? sources.describe(ties[number]) : "";
+      fits &= found >= 0 && (!size.isStatic() || size == found);
+      if (!size.isStatic())
+        axes.push_back({name, number, size, found, tie});
+      else if (size != found && !tie.empty())
+        reason = " (" + tie + " pins its '?')";
+    }
+    if (!fits)
       return refuse("input '{0}': expected {1}{2}, found {3}", name,
                     spell(type.getShape(), dtype), reason,
                     spell(tensor.shape, tensor.dtype));
     if (std::ssize(tensor.elements) != llvm::product_of(tensor.shape))
       return refuse("input '{0}': {1} elements do not fill {2}", name,
                     tensor.elements.size(), spell(tensor.shape, dtype));
-    if (type.hasStaticShape())
-      return llvm::Error::success();
+    return llvm::Error::success();
+  }
 
-    Size size = getSize(type, 0);
-    int64_t rows = tensor.shape[0];
-    auto [known, isFirst] =
-        symbols.try_emplace(size.symbol, rows / size.factor);
-    if (isFirst)
-      sources[size.symbol] = llvm::formatv("'{0}' has {1}", name, rows);
-    if (rows == known->second * size.factor)
+  llvm::Error bind(const Axis &axis) {
+    const std::optional<Symbol> lone = axis.size.getLoneSymbol();
+    if (lone && !symbols.contains(lone->name)) {
+      const int64_t factor = axis.size.getTerms().front().factor;
+      const int64_t constant = axis.size.getConstant();
+      if (axis.found < constant || (axis.found - constant) % factor != 0)
+        return refuse("input '{0}': expected a multiple of {1}{2}, found {3}",
+                      axis.tensor, axis.count(factor),
+                      constant ? " plus " + std::to_string(constant) : "",
+                      axis.found);
+      symbols[lone->name] = (axis.found - constant) / factor;
+      givers[lone->name] =
+          llvm::formatv("'{0}' has {1}", axis.tensor, axis.found);
       return llvm::Error::success();
-    if (isFirst)
-      return refuse("input '{0}': expected a multiple of {1} rows, found {2}",
-                    name, size.factor, rows);
-    return refuse("input '{0}': expected {1} rows, since {2}, found {3}", name,
-                  known->second * size.factor, sources[size.symbol], rows);
+    }
+    llvm::SetVector<StringRef> reasons;
+    const Size expected = axis.size.evaluate<Size>([&](Symbol symbol) {
+      reasons.insert(givers.at(symbol.name));
+      return symbols.at(symbol.name);
+    });
+    if (expected == axis.found)
+      return llvm::Error::success();
+    return refuse("input '{0}': expected {1}, since {2}, found {3}{4}",
+                  axis.tensor, axis.count(expected.getStatic()),
+                  llvm::join(reasons, " and "), axis.found,
+                  axis.tie.empty() ? "" : " (" + axis.tie + " ties them)");
   }
 
   const HostTensors &inputs;
+  const SourceMap &sources;
   DenseMap<StringAttr, int64_t> symbols;
   /// What gave each symbol its value, for messages.
-  DenseMap<StringAttr, std::string> sources;
+  DenseMap<StringAttr, std::string> givers;
 };
 
 } // namespace
@@ -181,11 +228,11 @@ static llvm::Expected<Entry> lower(ModuleOp module, StringRef name) {
     os << error;
   });
   std::optional<Entry> entry;
-  if (succeeded(prepare(module, name)))
+  if (succeeded(decompose(module, name)))
     entry = findEntry(module, name);
   if (!entry)
     return llvm::createStringError(message);
-  llvm::for_each(module.getOps<func::FuncOp>(), decomposeAll);
+
   return *entry;
 }
 
@@ -227,7 +274,8 @@ llvm::Expected<HostTensors> interpret(ModuleOp module,
     return entry.takeError();
 
   // Every input is checked before anything runs.
-  Binder binder(inputs);
+  const SourceMap sources(*copy);
+  Binder binder(inputs, sources);
   SmallVector<std::pair<func::FuncOp, std::vector<SharedTensor>>> calls;
   for (func::FuncOp func : {entry->forward, entry->backward}) {
     if (!func)

@@ -1,7 +1,7 @@
 // The reference interpreter: naive on purpose, so that it is plainly right.
 #pragma once
 
-#include "dialect/Types/Size.h"
+#include "dialect/Types/Tensors.h"
 #include "gradfuse/DType.h"
 #include "lib/Interpreter/Scalar.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -42,8 +42,8 @@ struct InterpreterOptions {
   Branches *branches = nullptr;
 };
 
-/// Runs a plain function, or a forward and then its backward, at any stage up
-/// to fusion. `module` is not changed.
+/// Runs a plain function, or a forward and then its backward, after any pass.
+/// `module` is not changed.
 ///
 /// `inputs` holds the arguments and cotangents by name; others are ignored. A
 /// sole scalar cotangent defaults to 1. Returns the results and the gradients.

@@ -1,11 +1,10 @@
 // Runs fused kernels and loops over chunks, one element at a time.
-#include "dialect/Kernel/KernelOps.h"
+#include "lib/Interpreter/Folder.h"
 #include "lib/Interpreter/Machine.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <cfloat>
 #include <cmath>
 #include <span>
 
@@ -17,21 +16,31 @@ static Scalar integer(int64_t value) { return {.integer = value}; }
 
 namespace {
 
+using Folders = std::map<const void *, Folder>;
+
 /// The terms of some reducers, gathered whole and then reduced.
 class Reductions {
 public:
-  explicit Reductions(ArrayRef<Attribute> reducers)
-      : reducers(reducers), terms(reducers.size()) {}
+  Reductions(ArrayRef<Attribute> reducers, Folders &folders)
+      : reducers(reducers), terms(reducers.size()), folders(folders) {}
 
   void add(ArrayRef<Scalar> yielded) {
     for (auto [list, term] : llvm::zip_equal(terms, yielded))
       list.push_back(term.real);
   }
-  Scalars getTotals() const;
+  Scalars getTotals() const {
+    Scalars totals;
+    for (auto [reducer, list] : llvm::zip_equal(reducers, terms))
+      folders
+          .try_emplace(reducer.getAsOpaquePointer(), cast<ReducerAttr>(reducer))
+          .first->second.fold(list, totals);
+    return totals;
+  }
 
 private:
   SmallVector<Attribute> reducers;
   SmallVector<std::vector<double>> terms;
+  Folders &folders;
 };
 
 class KernelRunner {
@@ -40,7 +49,7 @@ public:
   void run();
 
 private:
-  struct Program {
+  struct DecodedBlock {
     ScalarProgram scalars;
     /// What the block uses of the blocks around it.
     SmallVector<Value> captured;
@@ -61,44 +70,24 @@ private:
   void runSort(SortOp op);
   double readMatrix(GemmOp op, unsigned matrix, int64_t group, int64_t k,
                     int64_t other);
-  Scalars sumGemms(GemmOp op, int64_t group, int64_t row, int64_t column,
-                   std::optional<std::pair<int64_t, int64_t>> kRange);
+  Scalars accumulate(GemmOp op, int64_t group, int64_t row, int64_t column,
+                     std::optional<std::pair<int64_t, int64_t>> kRange);
   Scalars findMaximum(GemmOp op, ArrayRef<Scalars> positions);
   void runGemm(GemmOp op);
 
   Machine &machine;
   KernelOp kernel;
   SmallVector<HostTensor *> tensors;
-  std::map<Block *, Program> programs;
+  std::map<Block *, DecodedBlock> programs;
+  Folders folders;
   Scalar outOfBounds;
 };
 
 } // namespace
 
-Scalars Reductions::getTotals() const {
-  Scalars totals;
-  for (auto [attribute, list] : llvm::zip_equal(reducers, terms)) {
-    const Reducer reducer = cast<ReducerAttr>(attribute).getValue();
-    double total = reducer == Reducer::Max ? -INFINITY : 0;
-    double largest = -FLT_MAX;
-    for (const double term : list)
-      largest = std::fmin(std::fmax(largest, term), FLT_MAX);
-    for (const double term : list) {
-      if (reducer != Reducer::Max)
-        total += reducer == Reducer::Sum ? term : std::exp(term - largest);
-      else if (term > total || std::isnan(term))
-        total = term;
-    }
-    if (reducer == Reducer::Softmax)
-      totals.push_back({.real = largest});
-    totals.push_back({.real = total});
-  }
-  return totals;
-}
-
 KernelRunner::KernelRunner(Machine &machine, KernelOp kernel)
     : machine(machine), kernel(kernel) {
-  // checkKernelRules refuses a store to an input.
+  // The verifier refuses a store to an input.
   for (const Value input : kernel.getInputs())
     tensors.push_back(const_cast<HostTensor *>(&machine.get(input)));
   for (const Value output : kernel.getOutputs()) {
@@ -108,7 +97,7 @@ KernelRunner::KernelRunner(Machine &machine, KernelOp kernel)
       llvm::fill(tensors.back()->elements, Scalar{.real = NAN});
   }
   kernel.getTemplate()->walk([&](Block *block) {
-    Program program{ScalarProgram(*block, machine.isExact())};
+    DecodedBlock program{ScalarProgram(*block, machine.isExact())};
     for (Operation &op : *block)
       for (Value operand : op.getOperands())
         if (operand.getParentBlock() != block &&
@@ -120,7 +109,7 @@ KernelRunner::KernelRunner(Machine &machine, KernelOp kernel)
 
 Scalars KernelRunner::call(Region &region, ArrayRef<Scalar> arguments) {
   Block &block = region.front();
-  Program &program = programs.at(&block);
+  DecodedBlock &program = programs.at(&block);
   for (const Value value : program.captured)
     program.scalars[value] = at(value);
   for (auto [argument, value] : llvm::zip(block.getArguments(), arguments))
@@ -196,7 +185,7 @@ void KernelRunner::runOp(Operation *op) {
           machine.failCheck(report.getMessage(), at(report.getValue()).integer);
       })
       .Case([&](SweepOp sweep) {
-        Reductions reductions(sweep.getReducers().getValue());
+        Reductions reductions(sweep.getReducers().getValue(), folders);
         for (const int64_t column :
              llvm::seq(machine.evaluate(sweep.getExtent().getSize())))
           reductions.add(call(sweep.getRegion(), integer(column)));
@@ -238,7 +227,7 @@ void KernelRunner::runSegments(SegmentsOp op) {
     const int64_t begin = callIndex(op.getOffset(), segment);
     const int64_t end = callIndex(op.getOffset(), segment + 1);
     for (const int64_t column : llvm::seq<int64_t>(op.getColumns())) {
-      Reductions reduction(op.getReducerAttr());
+      Reductions reduction(op.getReducerAttr(), folders);
       for (int64_t row = begin; row < end; ++row)
         reduction.add(call(op.getTerm(), {integer(row), integer(column)}));
       const Scalar total = begin == kPoisoned ? Scalar{.real = NAN}
@@ -284,17 +273,17 @@ double KernelRunner::readMatrix(GemmOp op, unsigned matrix, int64_t group,
 }
 
 Scalars
-KernelRunner::sumGemms(GemmOp op, int64_t group, int64_t row, int64_t column,
-                       std::optional<std::pair<int64_t, int64_t>> kRange) {
+KernelRunner::accumulate(GemmOp op, int64_t group, int64_t row, int64_t column,
+                         std::optional<std::pair<int64_t, int64_t>> kRange) {
   const int64_t parts = op.getParts();
   Scalars sums(parts, Scalar{.real = group == kPoisoned ? NAN : 0.0});
   if (group < 0)
     return sums;
-  for (auto [term, depth] :
+  for (auto [term, length] :
        llvm::enumerate(op.getKs().getAsRange<SizeAttr>())) {
     const unsigned a = term * op.getMatricesPerTerm();
     const auto [begin, end] =
-        kRange.value_or(std::pair(0, machine.evaluate(depth.getSize())));
+        kRange.value_or(std::pair(0, machine.evaluate(length.getSize())));
     for (int64_t k = begin; k < end; ++k)
       for (const int64_t part : llvm::seq(parts))
         sums[part].real +=
@@ -309,11 +298,11 @@ KernelRunner::sumGemms(GemmOp op, int64_t group, int64_t row, int64_t column,
   return sums;
 }
 
-/// Nothing if the product takes no maximum.
+/// Nothing if the GEMM takes no maximum.
 Scalars KernelRunner::findMaximum(GemmOp op, ArrayRef<Scalars> positions) {
   if (!op.hasMaximum())
     return {};
-  Reductions maximum(ReducerAttr::get(op.getContext(), Reducer::Max));
+  Reductions maximum(ReducerAttr::get(op.getContext(), "max"), folders);
   for (const Scalars &arguments : positions)
     maximum.add(call(op.getMaximum(), arguments));
   return maximum.getTotals();
@@ -337,10 +326,10 @@ void KernelRunner::runGemm(GemmOp op) {
            llvm::seq(first, std::min(columns, first + tileColumns))) {
         positions.push_back({integer(group), integer(row), integer(column)});
         positions.back().append(
-            sumGemms(op, poisoned ? kPoisoned : group, row, column, kRange));
+            accumulate(op, poisoned ? kPoisoned : group, row, column, kRange));
       }
       const Scalars maximum = findMaximum(op, positions);
-      Reductions reductions(op.getReducers().getValue());
+      Reductions reductions(op.getReducers().getValue(), folders);
       for (Scalars &arguments : positions) {
         arguments.append(maximum);
         reductions.add(call(op.getEpilogue(), arguments));
@@ -390,7 +379,7 @@ static void runChunks(Machine &machine, ChunksOp loop) {
   const auto fill = [&](std::span<Scalar> place, const HostTensor &tensor) {
     if (place.size() != tensor.elements.size())
       return machine.fail(
-          "gf.chunks yields a tensor of another shape than its result");
+          "gfk.chunks yields a tensor of another shape than its result");
     llvm::copy(tensor.elements, place.begin());
   };
 

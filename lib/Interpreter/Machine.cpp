@@ -1,5 +1,7 @@
 #include "lib/Interpreter/Machine.h"
 
+#include "dialect/Interfaces/ScalarBuilder.h"
+
 namespace mlir::gf {
 
 void forEachIndex(ArrayRef<int64_t> shape,
@@ -24,17 +26,20 @@ size_t flatten(ArrayRef<int64_t> shape, ArrayRef<int64_t> index) {
   return flat;
 }
 
-int64_t Machine::evaluate(Size size) {
-  if (size.isStatic())
-    return size.factor;
-  if (!symbols.contains(size.symbol))
-    fail("no argument determines the size " + size.symbol.strref());
-  return size.factor * symbols.lookup(size.symbol);
+int64_t Machine::evaluate(const Size &size) {
+  const Size value = size.evaluate<Size>([&](Symbol symbol) {
+    if (!symbols.contains(symbol.name))
+      fail("no argument determines the size " + symbol.name.strref());
+    return symbols.lookup(symbol.name);
+  });
+  if (value.getStatic() < 0)
+    fail("the size " + size.str() + " comes out as " + value.str());
+  return std::max<int64_t>(value.getStatic(), 0);
 }
 
 std::vector<int64_t> Machine::evaluateShape(Value tensor) {
   std::vector<int64_t> shape;
-  for (Size size : getSizes(tensor))
+  for (const Size &size : getSizes(tensor))
     shape.push_back(evaluate(size));
   return shape;
 }
@@ -58,11 +63,10 @@ void Machine::runPointwise(PointwiseOpInterface op) {
   OpBuilder builder(op.getContext());
   Block block;
   for (Value operand : op->getOperands())
-    block.addArgument(isFloat(operand) ? builder.getF32Type()
-                                       : getElementType(operand),
-                      op.getLoc());
+    block.addArgument(getScalarType(getElementType(operand)), op.getLoc());
   builder.setInsertionPointToEnd(&block);
-  Value element = op.buildScalar(builder, op.getLoc(), block.getArguments());
+  ScalarBuilder s{builder, op.getLoc()};
+  Value element = op.buildScalar(s, block.getArguments());
   ScalarProgram program(block, exact);
 
   std::vector<std::pair<const HostTensor *, Scalar *>> inputs;
@@ -85,7 +89,23 @@ void Machine::runPointwise(PointwiseOpInterface op) {
   branches.add(static_cast<int64_t>(program.branches.digest));
 }
 
+void Machine::runFusion(FusionOp fusion) {
+  for (Operation &op : fusion.getBody()->without_terminator()) {
+    dispatch(&op);
+    if (failure)
+      return;
+    roundResults();
+  }
+  for (auto [result, value] :
+       llvm::zip_equal(fusion.getResults(), fusion.getYielded())) {
+    SharedTensor tensor = tensors.at(value);
+    tensors[result] = std::move(tensor);
+  }
+}
+
 void Machine::dispatch(Operation *op) {
+  if (auto fusion = dyn_cast<FusionOp>(op))
+    return runFusion(fusion);
   if (auto pointwise = dyn_cast<PointwiseOpInterface>(op))
     return runPointwise(pointwise);
   if (runPrimitive(*this, op) || runKernel(*this, op))
@@ -123,18 +143,25 @@ Machine::run(Block &body, ArrayRef<SharedTensor> arguments) {
     tensors[argument] = tensor;
   }
   DenseMap<Value, Operation *> lastUser;
+  const auto forEachOperand = [](Operation &op,
+                                 function_ref<void(Value)> visit) {
+    llvm::for_each(op.getOperands(), visit);
+    if (auto fusion = dyn_cast<FusionOp>(op))
+      for (Operation &inner : *fusion.getBody())
+        llvm::for_each(inner.getOperands(), visit);
+  };
   for (Operation &op : body)
-    for (Value operand : op.getOperands())
-      lastUser[operand] = &op;
+    forEachOperand(op, [&](Value operand) { lastUser[operand] = &op; });
 
   for (Operation &op : body.without_terminator()) {
     dispatch(&op);
     if (failure)
       return llvm::createStringError(*failure);
     roundResults();
-    for (Value operand : op.getOperands())
+    forEachOperand(op, [&](Value operand) {
       if (lastUser[operand] == &op)
         tensors.erase(operand);
+    });
   }
   std::vector<SharedTensor> results;
   for (Value result : body.getTerminator()->getOperands())

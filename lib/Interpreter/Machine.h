@@ -1,7 +1,7 @@
 // The state of one run of the interpreter.
 #pragma once
 
-#include "dialect/Ops.h"
+#include "dialect/Kernel/KernelOps.h"
 #include "lib/Interpreter/Interpreter.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -25,7 +25,7 @@ public:
   // For the code that runs an op.
 
   bool isExact() const { return exact; }
-  int64_t evaluate(Size size);
+  int64_t evaluate(const Size &size);
   std::vector<int64_t> evaluateShape(Value tensor);
   /// A machine for a nested block, in which `symbol` has `value`.
   Machine withSymbol(StringAttr symbol, int64_t value) const {
@@ -50,6 +50,7 @@ public:
 
 private:
   void dispatch(Operation *op);
+  void runFusion(FusionOp fusion);
   void runPointwise(PointwiseOpInterface op);
   void roundResults();
 
@@ -63,7 +64,7 @@ private:
 /// Runs a primitive that is not pointwise. Returns false for any other op.
 bool runPrimitive(Machine &machine, Operation *op);
 
-/// Runs gf.kernel or gf.chunks. Returns false for any other op.
+/// Runs gfk.kernel or gfk.chunks. Returns false for any other op.
 bool runKernel(Machine &machine, Operation *op);
 
 /// The positions of `scores` in top-k's order.

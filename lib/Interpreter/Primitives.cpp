@@ -1,7 +1,9 @@
-// Each primitive that is not pointwise, straight from its definition. Sums are
-// taken in f64 and rounded once.
+// Each primitive that is not pointwise, straight from its interfaces or its
+// definition. Sums are taken in f64 and rounded once.
 
+#include "lib/Interpreter/Folder.h"
 #include "lib/Interpreter/Machine.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <algorithm>
@@ -36,70 +38,7 @@ static void run(Machine &m, IotaOp op) {
 }
 
 static void run(Machine &m, SizeOp op) {
-  m.allocate(op).elements[0].integer =
-      m.evaluate({op.getSize().getFactor(), op.getSize().getSymbol()});
-}
-
-static void run(Machine &m, BroadcastOp op) {
-  const HostTensor &x = m.get(op.getX());
-  HostTensor &y = m.allocate(op);
-  forEachIndex(y.shape, [&](size_t flat, Index index) {
-    y.elements[flat] = x.elements[flatten(x.shape, index)];
-  });
-}
-
-/// Pairs each position in `part` with its position in `whole`, of which it is
-/// the slice from `start` in steps of `step`.
-static void forEachInSlice(const HostTensor &part, const HostTensor &whole,
-                           int64_t axis, int64_t start, int64_t step,
-                           function_ref<void(size_t, size_t)> visit) {
-  forEachIndex(part.shape, [&](size_t flat, Index index) {
-    SmallVector<int64_t> moved(index);
-    moved[axis] = start + index[axis] * step;
-    visit(flat, flatten(whole.shape, moved));
-  });
-}
-
-static void run(Machine &m, SliceOp op) {
-  const HostTensor &x = m.get(op.getX());
-  HostTensor &y = m.allocate(op);
-  forEachInSlice(
-      y, x, op.getAxis(), op.getStart(), op.getStep(),
-      [&](size_t to, size_t from) { y.elements[to] = x.elements[from]; });
-}
-
-static void place(const HostTensor &x, HostTensor &y, int64_t axis,
-                  int64_t start, int64_t step) {
-  forEachInSlice(x, y, axis, start, step, [&](size_t from, size_t to) {
-    y.elements[to] = x.elements[from];
-  });
-}
-
-static void run(Machine &m, PadOp op) {
-  place(m.get(op.getX()), m.allocate(op), op.getAxis(), op.getStart(),
-        op.getStep());
-}
-
-static void run(Machine &m, ConcatOp op) {
-  HostTensor &y = m.allocate(op);
-  int64_t step = op.getInterleaved() ? op.getNumOperands() : 1;
-  int64_t start = 0;
-  for (Value input : op.getInputs()) {
-    place(m.get(input), y, op.getAxis(), start, step);
-    start += op.getInterleaved() ? 1 : m.get(input).shape[op.getAxis()];
-  }
-}
-
-static void run(Machine &m, TransposeOp op) {
-  const HostTensor &x = m.get(op.getX());
-  HostTensor &y = m.allocate(op);
-  Index permutation = op.getPermutation();
-  SmallVector<int64_t> source(permutation.size());
-  forEachIndex(y.shape, [&](size_t flat, Index index) {
-    for (size_t axis = 0; axis < index.size(); ++axis)
-      source[permutation[axis]] = index[axis];
-    y.elements[flat] = x.elements[flatten(x.shape, source)];
-  });
+  m.allocate(op).elements[0].integer = m.evaluate(op.getSize().getSize());
 }
 
 static void run(Machine &m, ReshapeOp op) {
@@ -108,65 +47,82 @@ static void run(Machine &m, ReshapeOp op) {
 
 // Reductions
 
-template <typename Op>
-static void reduce(Machine &m, Op op, double initial,
-                   function_ref<double(double, double)> combine) {
-  const HostTensor &x = m.get(op.getX());
-  HostTensor &y = m.allocate(op);
-  llvm::fill(y.elements, Scalar{.real = initial});
+static void runReduction(Machine &m, Operation *op) {
+  const HostTensor &x = m.get(op->getOperand(0));
   std::vector<int64_t> kept = x.shape;
-  for (int64_t axis : op.getAxes())
-    kept[axis] = 1;
+  for (auto [size, entry] :
+       llvm::zip_equal(kept, getIndexingMap(op->getOpOperand(0))))
+    if (entry.kind == AxisMap::Kind::Whole)
+      size = 1;
+  std::vector<std::vector<double>> terms(llvm::product_of(kept));
   forEachIndex(x.shape, [&](size_t flat, Index index) {
-    double &total = y.elements[flatten(kept, index)].real;
-    total = combine(total, x.elements[flat].real);
+    terms[flatten(kept, index)].push_back(x.elements[flat].real);
   });
-}
-
-static void run(Machine &m, SumOp op) { reduce(m, op, 0, std::plus<>()); }
-
-static void run(Machine &m, MaxOp op) {
-  reduce(m, op, -std::numeric_limits<double>::infinity(),
-         [&](double a, double b) {
-           m.branches.addOrder(a, b);
-           return std::isnan(a) || a > b ? a : b;
-         });
+  const auto results = llvm::map_to_vector(
+      op->getResults(), [&](Value result) { return &m.allocate(result); });
+  Folder folder(ReducerAttr::of(op));
+  for (auto [flat, own] : llvm::enumerate(terms)) {
+    SmallVector<Scalar, 2> totals;
+    folder.fold(own, totals);
+    for (auto [result, total] : llvm::zip_equal(results, totals))
+      result->elements[flat] = total;
+  }
+  m.branches.add(static_cast<int64_t>(folder.getBranches().digest));
 }
 
 static ArrayRef<Scalar> getRow(const HostTensor &x, size_t row) {
   return ArrayRef(x.elements).slice(row * x.shape.back(), x.shape.back());
 }
 
-static void run(Machine &m, SoftmaxStatsOp op) {
-  constexpr double kLargest = std::numeric_limits<float>::max();
-  const HostTensor &x = m.get(op.getX());
-  HostTensor &maxima = m.allocate(op.getMax());
-  HostTensor &sums = m.allocate(op.getSum());
-  for (size_t row = 0; row < sums.elements.size(); ++row) {
-    double max = -kLargest;
-    for (Scalar element : getRow(x, row))
-      max = std::min(std::fmax(max, element.real), kLargest);
-    double sum = 0;
-    for (Scalar element : getRow(x, row))
-      sum += std::exp(element.real - max);
-    maxima.elements[row] = {.real = max};
-    sums.elements[row] = {.real = sum};
+/// Calls `visit` with the terms of each tile of each row, in row-major order.
+static void
+forEachTile(const HostTensor &x, size_t width,
+            function_ref<void(size_t, MutableArrayRef<double>)> visit) {
+  size_t tile = 0;
+  for (size_t row = 0; row * x.shape.back() < x.elements.size(); ++row) {
+    for (ArrayRef<Scalar> rest = getRow(x, row); !rest.empty();
+         rest = rest.drop_front(std::min(width, rest.size()))) {
+      auto terms = llvm::map_to_vector(rest.take_front(width),
+                                       [](Scalar each) { return each.real; });
+      visit(tile++, terms);
+    }
   }
+}
+
+static void run(Machine &m, TileReduceOp op) {
+  const auto results = llvm::map_to_vector(
+      op.getResults(), [&](Value result) { return &m.allocate(result); });
+  Folder folder(op.getReducer());
+  forEachTile(m.get(op.getX()), op.getWidth(), [&](size_t tile, auto terms) {
+    if (op.getExponentiates())
+      for (double &term : terms)
+        term = std::exp(term);
+    SmallVector<Scalar, 2> totals;
+    folder.fold(terms, totals);
+    for (auto [result, total] : llvm::zip_equal(results, totals))
+      result->elements[tile] = total;
+  });
+}
+
+static void run(Machine &m, TileMaxOp op) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  HostTensor &y = m.allocate(op);
+  Folder folder(ReducerAttr::get(op.getContext(), "max"));
+  forEachTile(m.get(op.getX()), op.getWidth(), [&](size_t tile, auto terms) {
+    y.elements[tile].real = std::clamp(folder.fold(terms), -kLargest, kLargest);
+  });
 }
 
 // Indexing
 
-/// Internal ops trust their operands, but IR can be written by hand.
+/// The gfk ops trust their operands, but IR can be written by hand.
 static void failUntrusted(Machine &m, Operation *op, const Twine &what) {
   m.fail(op->getName().getStringRef() + " was given " + what +
          " that no gf.check had refused");
 }
 
-/// Element `index * stride + first` of a gather's source, of `count` choices.
-static Scalar fetch(Machine &m, Operation *op, const HostTensor &source,
-                    int64_t index, int64_t count, size_t first, size_t stride) {
-  if (index >= 0 && index < count)
-    return source.elements[first + index * stride];
+/// What a gather gives for an index that names none of its source's elements.
+static Scalar getMissingElement(Machine &m, Operation *op, int64_t index) {
   if (index != kDropped && index != kPoisoned)
     failUntrusted(m, op, "the index " + Twine(index));
   if (!isFloat(op->getResult(0)))
@@ -174,25 +130,70 @@ static Scalar fetch(Machine &m, Operation *op, const HostTensor &source,
   return index == kDropped ? Scalar{.real = 0} : kNaN;
 }
 
-static void run(Machine &m, GatherOp op) {
-  const HostTensor &source = m.get(op.getSource());
-  const HostTensor &index = m.get(op.getIndex());
-  HostTensor &y = m.allocate(op);
-  size_t width = llvm::product_of(llvm::drop_begin(source.shape));
-  for (size_t flat = 0; flat < y.elements.size(); ++flat)
-    y.elements[flat] =
-        fetch(m, op, source, index.elements[flat / width].integer,
-              source.shape[0], flat % width, width);
-}
+namespace {
 
-static void run(Machine &m, GatherAlongOp op) {
-  const HostTensor &source = m.get(op.getSource());
-  const HostTensor &index = m.get(op.getIndex());
-  HostTensor &y = m.allocate(op);
-  int64_t width = source.shape.back();
-  for (size_t flat = 0; flat < y.elements.size(); ++flat)
-    y.elements[flat] = fetch(m, op, source, index.elements[flat].integer, width,
-                             flat / y.shape.back() * width, 1);
+/// An indexing map, with the sizes in it known.
+class Mapping {
+public:
+  Mapping(Machine &m, OpOperand &use)
+      : map(getIndexingMap(use)), tensor(m.get(use.get())) {
+    for (const AxisMap &entry : map)
+      starts.push_back(m.evaluate(entry.start));
+  }
+
+  /// The operand's element for the result's `index`. `looked` is the position
+  /// along an indexed axis. Nothing if that is out of range.
+  std::optional<Scalar> read(Index index, int64_t looked = 0) const {
+    size_t flat = 0;
+    for (auto [entry, start, size] :
+         llvm::zip_equal(map, starts, tensor.shape)) {
+      int64_t position = entry.kind == AxisMap::Kind::Indexed ? looked : 0;
+      if (entry.kind == AxisMap::Kind::Read)
+        position = start + entry.step * index[entry.resultAxis];
+      if (position < 0 || position >= size)
+        return std::nullopt;
+      flat = flat * size + position;
+    }
+    return tensor.elements[flat];
+  }
+
+  /// Puts each of the operand's elements in its place.
+  void place(HostTensor &result) const {
+    SmallVector<int64_t> target(result.shape.size());
+    forEachIndex(tensor.shape, [&](size_t flat, Index index) {
+      for (auto [entry, start, position] : llvm::zip_equal(map, starts, index))
+        target[entry.resultAxis] = start + entry.step * position;
+      if (llvm::equal(target, result.shape, std::less<>()))
+        result.elements[flatten(result.shape, target)] = tensor.elements[flat];
+    });
+  }
+
+  const IndexingMap map;
+
+private:
+  const HostTensor &tensor;
+  SmallVector<int64_t> starts;
+};
+
+} // namespace
+
+/// A view, a pad, a concatenation or a gather.
+static void runMove(Machine &m, Operation *op) {
+  HostTensor &y = m.allocate(op->getResult(0));
+  const Mapping source(m, op->getOpOperand(0));
+  if (hasAxisOfKind(source.map, AxisMap::Kind::Placed)) {
+    for (OpOperand &use : op->getOpOperands())
+      Mapping(m, use).place(y);
+    return;
+  }
+  const Mapping indices(m, op->getOpOperands().back());
+  const bool isGather = hasAxisOfKind(source.map, AxisMap::Kind::Indexed);
+  forEachIndex(y.shape, [&](size_t flat, Index index) {
+    const int64_t looked =
+        isGather ? indices.read(index).value_or(Scalar()).integer : 0;
+    const std::optional<Scalar> element = source.read(index, looked);
+    y.elements[flat] = element ? *element : getMissingElement(m, op, looked);
+  });
 }
 
 static void run(Machine &m, ScatterAlongOp op) {
@@ -286,23 +287,36 @@ static void run(Machine &m, GroupOfRowOp op) {
       [&](int64_t group, int64_t row) { y.elements[row].integer = group; });
 }
 
-static void run(Machine &m, SegmentSumOp op) {
-  const HostTensor &x = m.get(op.getX());
-  HostTensor &y = m.allocate(op);
-  int64_t width = x.shape[1];
-  forEachGroupedRow(m, op, op.getOffsets(), x.shape[0], y, kNaN,
+static void reduceSegments(Machine &m, Operation *op, ReducerAttr reducer) {
+  const HostTensor &x = m.get(op->getOperand(0));
+  HostTensor &y = m.allocate(op->getResult(0));
+  const int64_t width = x.shape[1];
+  std::vector<std::vector<double>> terms(y.elements.size());
+  forEachGroupedRow(m, op, op->getOperand(1), x.shape[0], y, kNaN,
                     [&](int64_t group, int64_t row) {
                       for (int64_t n = 0; n < width; ++n)
-                        y.elements[group * width + n].real +=
-                            x.elements[row * width + n].real;
+                        terms[group * width + n].push_back(
+                            x.elements[row * width + n].real);
                     });
+  Folder folder(reducer);
+  for (auto [total, own] : llvm::zip_equal(y.elements, terms))
+    if (!std::isnan(total.real))
+      total.real = folder.fold(own);
 }
 
-// Products
+static void run(Machine &m, SegmentSumOp op) {
+  reduceSegments(m, op, ReducerAttr::getSum(op.getContext()));
+}
+
+static void run(Machine &m, ColumnReduceOp op) {
+  reduceSegments(m, op, op.getReducer());
+}
+
+// Matrix products
 
 namespace {
 
-/// The last two axes of a product's operand, after its transposition.
+/// The last two axes of a matmul's operand, after its transposition.
 struct Matrices {
   const Scalar *data;
   int64_t rows, columns, rowStride, columnStride;
@@ -320,8 +334,8 @@ struct Matrices {
 } // namespace
 
 /// Adds a[i, k] * b[group, k, :] to the row that starts at `out`.
-static void addGemms(const Matrices &a, const Matrices &b, int64_t group,
-                     int64_t i, int64_t k, Scalar *out) {
+static void addProducts(const Matrices &a, const Matrices &b, int64_t group,
+                        int64_t i, int64_t k, Scalar *out) {
   double factor = a.data[i * a.rowStride + k * a.columnStride].real;
   const Scalar *row = b.data + group * b.rows * b.columns + k * b.rowStride;
   for (int64_t j = 0; j < b.columns; ++j)
@@ -335,11 +349,11 @@ static void run(Machine &m, MatmulOp op) {
   Scalar *out = y.elements.data();
   auto multiplyRow = [&](int64_t group, int64_t i) {
     for (int64_t k = 0; k < a.columns; ++k)
-      addGemms(a, b, group, i, k, out + i * b.columns);
+      addProducts(a, b, group, i, k, out + i * b.columns);
   };
   auto addOuterProduct = [&](int64_t group, int64_t k) {
     for (int64_t i = 0; i < a.rows; ++i)
-      addGemms(a, b, 0, i, k, out + (group * a.rows + i) * b.columns);
+      addProducts(a, b, 0, i, k, out + (group * a.rows + i) * b.columns);
   };
   if (op.isRaggedM())
     forEachGroupedRow(m, op, op.getOffsets(), a.rows, y, kNaN, multiplyRow);
@@ -352,11 +366,18 @@ static void run(Machine &m, MatmulOp op) {
 }
 
 bool runPrimitive(Machine &machine, Operation *op) {
+  if (ReducerAttr::of(op)) {
+    runReduction(machine, op);
+    return true;
+  }
+  if (op->hasTrait<MovesElements>() && isa<IndexingOpInterface>(op)) {
+    runMove(machine, op);
+    return true;
+  }
   return TypeSwitch<Operation *, bool>(op)
-      .Case<ConstantOp, IotaOp, SizeOp, BroadcastOp, SliceOp, PadOp, ConcatOp,
-            TransposeOp, ReshapeOp, SumOp, MaxOp, SoftmaxStatsOp, GatherOp,
-            GatherAlongOp, ScatterAlongOp, TopKOp, SortByKeyOp, GroupOfRowOp,
-            SegmentSumOp, MatmulOp>([&](auto primitive) {
+      .Case<ConstantOp, IotaOp, SizeOp, ReshapeOp, TileReduceOp, TileMaxOp,
+            ScatterAlongOp, TopKOp, SortByKeyOp, GroupOfRowOp, SegmentSumOp,
+            ColumnReduceOp, MatmulOp>([&](auto primitive) {
         run(machine, primitive);
         return true;
       })

@@ -1,7 +1,7 @@
 # From fused kernels to a plan, for any target.
 add_library(gradfuse_codegen STATIC
+  Descriptions.cpp
   EmitPlan.cpp
   Traffic.cpp)
-add_dependencies(gradfuse_codegen gradfuse_dialect_gen)
-target_link_libraries(gradfuse_codegen PUBLIC gradfuse_passes)
+target_link_libraries(gradfuse_codegen PUBLIC gradfuse_passes gradfuse_runtime)
 gradfuse_use_mlir(gradfuse_codegen)

@@ -1,8 +1,8 @@
 #include "lib/Plan/EmitPlan.h"
 
 #include "dialect/Graph/Signature.h"
-#include "passes/Support/OpClasses.h"
-#include "passes/Support/Sources.h"
+#include "lib/Plan/Descriptions.h"
+#include "passes/Support/OpProperties.h"
 
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -11,15 +11,14 @@ namespace mlir::gf {
 
 using plan::Role;
 using plan::SizeExpr;
-using plan::View;
 
 namespace {
 
 class PlanEmitter {
 public:
-  PlanEmitter(Entry entry, StringRef target,
-              gradfuse::cuda::Mechanisms mechanisms, KernelEmitter emitKernel)
-      : entry(entry), mechanisms(mechanisms), emitKernel(emitKernel) {
+  PlanEmitter(Entry entry, StringRef target, const SourceMap &sources,
+              const KernelEmitter &emitKernel)
+      : entry(entry), sources(sources), emitKernel(emitKernel) {
     data.name = entry.getName();
     data.target = target;
   }
@@ -27,28 +26,30 @@ public:
   FailureOr<plan::PlanData> emit();
 
 private:
-  int getSymbol(StringRef name);
-  SizeExpr toExpr(Size size);
+  int getSymbol(StringRef name, int64_t hint = 0);
+  SizeExpr toExpr(const Size &size);
+  plan::Dim toDim(const Size &size);
   SizeExpr getBytes(Type type);
-  View addBuffer(plan::Buffer buffer);
-  View addTensor(std::string name, Role role, Type type, int overwrites = -1);
-  View getView(Value value);
-  void noteCount(Size count);
+  plan::View addBuffer(plan::Buffer buffer);
+  plan::View addTensor(std::string name, Role role, Type type,
+                       int overwrites = -1);
+  plan::View getView(Value value);
+  void noteCount(const Size &count);
   void noteRows(Value value);
   LogicalResult checkCounts(KernelOp kernel);
-  View getPlace(PlaceAttr place, Type type, ArrayRef<View> results);
+  plan::View getPlace(PlaceAttr place, Type type, ArrayRef<plan::View> results);
   void findGradientsFed(Block &block, ArrayRef<BitVector> ofResults);
-  LogicalResult emitBlock(Block &block, ArrayRef<View> results,
+  LogicalResult emitBlock(Block &block, ArrayRef<plan::View> results,
                           function_ref<void(plan::Command)> add);
   FailureOr<plan::Repeat> emitLoop(ChunksOp loop);
-  LogicalResult emitPhase(func::FuncOp func, ArrayRef<View> results,
+  LogicalResult emitPhase(func::FuncOp func, ArrayRef<plan::View> results,
                           plan::Phase &into);
 
   Entry entry;
-  gradfuse::cuda::Mechanisms mechanisms;
-  KernelEmitter emitKernel;
+  const SourceMap &sources;
+  const KernelEmitter &emitKernel;
   plan::PlanData data;
-  DenseMap<Value, View> views;
+  DenseMap<Value, plan::View> views;
   /// The gradients that need each value, by their place in `data.tensors`.
   DenseMap<Value, BitVector> gradientsFed;
 
@@ -61,44 +62,58 @@ private:
 
 } // namespace
 
-int PlanEmitter::getSymbol(StringRef name) {
-  if (!llvm::is_contained(data.symbols, name))
+int PlanEmitter::getSymbol(StringRef name, int64_t hint) {
+  if (!llvm::is_contained(data.symbols, name)) {
     data.symbols.push_back(name.str());
+    data.hints.push_back(hint);
+  }
   return static_cast<int>(llvm::find(data.symbols, name) -
                           data.symbols.begin());
 }
 
-SizeExpr PlanEmitter::toExpr(Size size) {
-  if (size.isStatic())
-    return size.factor;
-  return SizeExpr::symbol(getSymbol(size.symbol)) * size.factor;
+SizeExpr PlanEmitter::toExpr(const Size &size) {
+  return size.evaluate<SizeExpr>([&](Symbol symbol) {
+    return SizeExpr::symbol(getSymbol(symbol.name, symbol.hint));
+  });
 }
+
+plan::Dim PlanEmitter::toDim(const Size &size) {
+  plan::Dim dim;
+  if (size.isStatic() || size.getConstant() != 0)
+    dim = plan::Dim::constant(size.getConstant());
+  for (const Size::Term &term : size.getTerms()) {
+    plan::Dim::Term &own = dim.terms.emplace_back(plan::Dim::Term{term.factor});
+    for (const Symbol symbol : term.symbols)
+      own.symbols.push_back(getSymbol(symbol.name, symbol.hint));
+  }
+  return dim;
+}
+
+static bool isChunk(Symbol symbol) { return symbol.name == ChunksOp::kSymbol; }
 
 /// The most that a tensor of `type` ever takes.
 SizeExpr PlanEmitter::getBytes(Type type) {
-  const Size size = getNumElements(type);
-  const bool isChunk = size.symbol && size.symbol == ChunksOp::kSymbol;
-  return (isChunk ? mostChunkRows * size.factor : toExpr(size)) *
-         byteWidth(getDType(getElementTypeOrSelf(type)));
+  const auto elements =
+      getNumElements(type).evaluate<SizeExpr>([&](Symbol symbol) {
+        return isChunk(symbol) ? mostChunkRows : toExpr(Size(symbol));
+      });
+  return elements * byteWidth(getDType(getElementTypeOrSelf(type)));
 }
 
-View PlanEmitter::addBuffer(plan::Buffer buffer) {
+plan::View PlanEmitter::addBuffer(plan::Buffer buffer) {
   data.buffers.push_back(std::move(buffer));
   return {static_cast<int>(data.buffers.size() - 1)};
 }
 
-View PlanEmitter::addTensor(std::string name, Role role, Type type,
-                            int overwrites) {
+plan::View PlanEmitter::addTensor(std::string name, Role role, Type type,
+                                  int overwrites) {
   plan::TensorSpec &spec = data.tensors.emplace_back(
       plan::TensorSpec{.name = std::move(name),
                        .role = role,
                        .type = getDType(getElementTypeOrSelf(type)),
                        .overwrites = overwrites});
-  for (const Size size : getSizes(type))
-    spec.shape.push_back(
-        size.isStatic()
-            ? plan::Dim::constant(size.factor)
-            : plan::Dim::symbol(getSymbol(size.symbol), size.factor));
+  for (const Size &size : getSizes(type))
+    spec.shape.push_back(toDim(size));
   if (overwrites >= 0)
     return views.at(entry.forward.getArgument(overwrites));
   return addBuffer({.storage = plan::Storage::Caller,
@@ -113,7 +128,7 @@ static std::string getContents(DenseElementsAttr constant) {
   return {constant.value_begin<bool>(), constant.value_end<bool>()};
 }
 
-View PlanEmitter::getView(Value value) {
+plan::View PlanEmitter::getView(Value value) {
   value = stripReshapes(value);
   if (auto constant = value.getDefiningOp<ConstantOp>();
       constant && !views.contains(value))
@@ -124,10 +139,10 @@ View PlanEmitter::getView(Value value) {
 }
 
 /// Has the runtime check that a dynamic `count` fits in 32 bits.
-void PlanEmitter::noteCount(Size count) {
-  if (count.isStatic() || count.symbol == ChunksOp::kSymbol)
+void PlanEmitter::noteCount(const Size &count) {
+  if (count.isStatic() || llvm::any_of(count.getSymbols(), isChunk))
     return;
-  const auto dim = plan::Dim::symbol(getSymbol(count.symbol), count.factor);
+  const plan::Dim dim = toDim(count);
   if (!llvm::is_contained(data.innerDims, dim))
     data.innerDims.push_back(dim);
 }
@@ -143,11 +158,11 @@ static SmallVector<Size> getNarrowCounts(Operation *op) {
     return Size(static_cast<int64_t>(count));
   };
   return TypeSwitch<Operation *, SmallVector<Size>>(op)
-      .Case([&](GemmOp product) {
-        SmallVector<Size> counts{product.getM().getSize(),
-                                 fixed(product.getN() * product.getParts()),
-                                 fixed(product.getGroups())};
-        for (const SizeAttr k : product.getKs().getAsRange<SizeAttr>())
+      .Case([&](GemmOp gemm) {
+        SmallVector<Size> counts{gemm.getM().getSize(),
+                                 fixed(gemm.getN() * gemm.getParts()),
+                                 fixed(gemm.getGroups())};
+        for (const SizeAttr k : gemm.getKs().getAsRange<SizeAttr>())
           counts.push_back(k.getSize());
         return counts;
       })
@@ -166,10 +181,10 @@ static SmallVector<Size> getNarrowCounts(Operation *op) {
 
 LogicalResult PlanEmitter::checkCounts(KernelOp kernel) {
   const WalkResult walked = kernel.walk([&](Operation *op) -> WalkResult {
-    for (const Size count : getNarrowCounts(op)) {
-      if (count.factor > INT32_MAX)
+    for (const Size &count : getNarrowCounts(op)) {
+      if (count.getFactor() > INT32_MAX)
         return emitError(kernel.getLoc(), "expected ")
-               << describeSource(kernel)
+               << describeFirstSource(kernel, sources)
                << " to have fewer than 2^31 rows, columns or terms, found "
                << count.str();
       noteCount(count);
@@ -179,7 +194,8 @@ LogicalResult PlanEmitter::checkCounts(KernelOp kernel) {
   return failure(walked.wasInterrupted());
 }
 
-View PlanEmitter::getPlace(PlaceAttr place, Type type, ArrayRef<View> results) {
+plan::View PlanEmitter::getPlace(PlaceAttr place, Type type,
+                                 ArrayRef<plan::View> results) {
   if (place.getStorage() == Storage::Result)
     return results[place.getNumber()];
   auto [found, isNew] = workspace.try_emplace(place.getNumber());
@@ -226,20 +242,20 @@ FailureOr<plan::Repeat> PlanEmitter::emitLoop(ChunksOp loop) {
                       .countSymbol = getSymbol(ChunksOp::kSymbol)};
   mostChunkRows = min(repeat.rows, repeat.chunkRows);
   const auto getChunk = [&](Value value) {
-    View view = getView(value);
+    plan::View view = getView(value);
     view.byteOffset =
         SizeExpr::symbol(repeat.beginSymbol) *
-        ((getNumElements(value) / rows).factor * getElementBytes(value));
+        ((getNumElements(value) / rows).getStatic() * getElementBytes(value));
     return view;
   };
   const size_t carried = loop.getCarried().size();
   for (auto [number, operand] : llvm::enumerate(loop.getOperands())) {
     const bool isSliced =
         number >= carried && number < carried + loop.getSliced().size();
-    const View view = isSliced ? getChunk(operand) : getView(operand);
+    const plan::View view = isSliced ? getChunk(operand) : getView(operand);
     views[loop.getBody()->getArgument(number)] = view;
   }
-  SmallVector<View> results;
+  SmallVector<plan::View> results;
   for (auto [number, result] : llvm::enumerate(loop.getResults()))
     results.push_back(number < carried ? getView(result) : getChunk(result));
   if (failed(emitBlock(*loop.getBody(), results, [&](plan::Command command) {
@@ -249,30 +265,31 @@ FailureOr<plan::Repeat> PlanEmitter::emitLoop(ChunksOp loop) {
   return repeat;
 }
 
-static std::vector<int> listBuffers(ArrayRef<View> views) {
+static std::vector<int> listBuffers(ArrayRef<plan::View> views) {
   llvm::SmallSetVector<int, 8> buffers;
-  for (const View &view : views)
+  for (const plan::View &view : views)
     buffers.insert(view.buffer);
   return {buffers.begin(), buffers.end()};
 }
 
 static void describeLaunch(plan::Launch &launch, KernelOp kernel,
-                           ArrayRef<View> views) {
+                           ArrayRef<plan::View> views,
+                           const SourceMap &sources) {
   launch.reads = listBuffers(views.take_front(kernel.getNumOperands()));
   launch.writes = listBuffers(views.drop_front(kernel.getNumOperands()));
-  for (const Source &source : getSources(kernel.getLoc()))
-    launch.info.sources.push_back(source.str());
-  const auto notes = kernel.getNotes().getAsValueRange<StringAttr>();
+  launch.info.sources = listSources(kernel, sources);
+  const std::vector<std::string> notes = listNotes(kernel, sources);
   launch.info.notes.insert(launch.info.notes.begin(), notes.begin(),
                            notes.end());
 }
 
-LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
+LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<plan::View> results,
                                      function_ref<void(plan::Command)> add) {
   for (Operation &op : block.without_terminator()) {
-    if (isa<ReshapeOp, ConstantOp>(op))
+    auto launching = dyn_cast<LaunchOpInterface>(op);
+    if (!launching)
       continue;
-    auto places = op.getAttrOfType<ArrayAttr>("places");
+    const ArrayAttr places = launching.getPlacesAttr();
     if (!places)
       return op.emitOpError("has not been through fusion and memory planning");
     BitVector fed;
@@ -292,8 +309,8 @@ LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
 
     if (failed(checkCounts(cast<KernelOp>(op))))
       return failure();
-    const auto sizeToExpr = [this](Size size) { return toExpr(size); };
-    KernelContext context{data.target, {}, sizeToExpr, mechanisms};
+    const auto sizeToExpr = [this](const Size &size) { return toExpr(size); };
+    KernelContext context{data.target, {}, sizeToExpr};
     for (const Value tensor : op.getOperands())
       context.views.push_back(getView(tensor));
     for (const Value tensor : op.getResults())
@@ -303,7 +320,7 @@ LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
     if (failed(launches))
       return failure();
     for (plan::Launch &launch : *launches) {
-      describeLaunch(launch, cast<KernelOp>(op), context.views);
+      describeLaunch(launch, cast<KernelOp>(op), context.views, sources);
       launch.feeds.assign(fed.set_bits_begin(), fed.set_bits_end());
       add(std::move(launch));
     }
@@ -311,7 +328,8 @@ LogicalResult PlanEmitter::emitBlock(Block &block, ArrayRef<View> results,
   return success();
 }
 
-LogicalResult PlanEmitter::emitPhase(func::FuncOp func, ArrayRef<View> results,
+LogicalResult PlanEmitter::emitPhase(func::FuncOp func,
+                                     ArrayRef<plan::View> results,
                                      plan::Phase &into) {
   phase = &into;
   workspace.clear();
@@ -320,38 +338,29 @@ LogicalResult PlanEmitter::emitPhase(func::FuncOp func, ArrayRef<View> results,
   });
 }
 
-static std::string describeSaved(Value value) {
-  std::string label;
-  llvm::raw_string_ostream out(label);
-  for (const Size size : getSizes(value))
-    out << size.str() << " x ";
-  out << getElementType(value);
-  if (auto result = dyn_cast<OpResult>(stripReshapes(value));
-      result && isa<KernelOp>(result.getOwner()))
-    value = cast<KernelOp>(result.getOwner())
-                .getOutputArgument(result.getResultNumber());
-  for (const Source &source : getSources(value.getLoc()))
-    out << ", " << source.str();
-  return label;
-}
-
 FailureOr<plan::PlanData> PlanEmitter::emit() {
   auto [forward, backward] = entry;
   for (auto [number, argument] : llvm::enumerate(forward.getArguments())) {
     views[argument] = addTensor(getArgumentName(forward, number), Role::Input,
                                 argument.getType());
-    if (auto op = forward.getArgAttrOfType<StringAttr>(number, kPinnedByAttr))
-      data.tensors.back().pinnedBy = {op.str()};
+    auto ties = forward.getArgAttrOfType<ArrayAttr>(number, kTiedByAttr);
+    if (!ties)
+      continue;
+    plan::TensorSpec &spec = data.tensors.back();
+    for (auto [tie, size] : llvm::zip(ties, getSizes(argument))) {
+      spec.pinnedBy.push_back(size.isStatic() ? sources.describe(tie) : "");
+      spec.tiedBy.push_back(size.isStatic() ? "" : sources.describe(tie));
+    }
   }
-  SmallVector<View> results, saved;
+  SmallVector<plan::View> results, saved;
   for (OpOperand &use : forward.front().getTerminator()->getOpOperands()) {
     const unsigned number = use.getOperandNumber();
     const Type type = use.get().getType();
     if (isSavedResult(forward, number)) {
-      results.push_back(
-          saved.emplace_back(addBuffer({.storage = plan::Storage::Saved,
-                                        .bytes = getBytes(type),
-                                        .label = describeSaved(use.get())})));
+      results.push_back(saved.emplace_back(
+          addBuffer({.storage = plan::Storage::Saved,
+                     .bytes = getBytes(type),
+                     .label = describeSaved(use.get(), sources)})));
       continue;
     }
     const std::optional<unsigned> replaced =
@@ -366,7 +375,7 @@ FailureOr<plan::PlanData> PlanEmitter::emit() {
     return std::move(data);
 
   SmallVector<size_t> cotangents;
-  const View *nextSaved = saved.begin();
+  const plan::View *nextSaved = saved.begin();
   for (auto [number, argument] : llvm::enumerate(backward.getArguments())) {
     if (number < forward.getNumArguments()) {
       views[argument] = views.lookup(forward.getArgument(number));
@@ -382,7 +391,7 @@ FailureOr<plan::PlanData> PlanEmitter::emit() {
     data.tensors[cotangents[0]].defaultsToOne =
         data.tensors[cotangents[0]].shape.empty();
 
-  SmallVector<View> gradients;
+  SmallVector<plan::View> gradients;
   SmallVector<BitVector> fed;
   for (auto [number, type] : llvm::enumerate(backward.getResultTypes())) {
     gradients.push_back(
@@ -401,12 +410,12 @@ FailureOr<plan::PlanData> PlanEmitter::emit() {
 }
 
 FailureOr<plan::PlanData> emitPlan(ModuleOp module, StringRef target,
-                                   gradfuse::cuda::Mechanisms mechanisms,
-                                   KernelEmitter emitKernel) {
+                                   const SourceMap &sources,
+                                   const KernelEmitter &emitKernel) {
   const FailureOr<Entry> entry = findEntry(module);
   if (failed(entry))
     return failure();
-  return PlanEmitter(*entry, target, mechanisms, emitKernel).emit();
+  return PlanEmitter(*entry, target, sources, emitKernel).emit();
 }
 
 } // namespace mlir::gf

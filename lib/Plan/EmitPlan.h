@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialect/Graph/Origin.h"
 #include "lib/Plan/KernelContext.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -9,7 +10,7 @@ namespace mlir::gf {
 /// Emits the kernels of a module that has been through the pipeline, and
 /// lists their launches. A failure comes with a diagnostic.
 FailureOr<plan::PlanData> emitPlan(ModuleOp module, StringRef target,
-                                   gradfuse::cuda::Mechanisms mechanisms,
-                                   KernelEmitter emitKernel);
+                                   const SourceMap &sources,
+                                   const KernelEmitter &emitKernel);
 
 } // namespace mlir::gf

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialect/Kernel/KernelOps.h"
-#include "lib/Target/CUDA/Mechanisms.h"
+
 #include "runtime/core/PlanData.h"
 
 namespace mlir::gf {
@@ -14,8 +14,7 @@ struct KernelContext {
   StringRef target;
   /// One for each argument of the kernel's block.
   SmallVector<plan::View> views;
-  function_ref<plan::SizeExpr(Size)> toExpr;
-  gradfuse::cuda::Mechanisms mechanisms;
+  function_ref<plan::SizeExpr(const Size &)> toExpr;
 
   const plan::View &getView(Value argument) const {
     return views[cast<BlockArgument>(argument).getArgNumber()];
@@ -25,7 +24,7 @@ struct KernelContext {
 /// Adds a kernel's code and checks to the plan, unless that code is there
 /// already, and gives its launches. `emitPlan` fills in their buffers, sources
 /// and notes.
-using KernelEmitter = function_ref<FailureOr<std::vector<plan::Launch>>(
+using KernelEmitter = std::function<FailureOr<std::vector<plan::Launch>>(
     KernelOp, const KernelContext &, plan::PlanData &)>;
 
 /// The bytes that `kernel` loads and stores through scalar ops: each tensor
@@ -33,7 +32,7 @@ using KernelEmitter = function_ref<FailureOr<std::vector<plan::Launch>>(
 plan::LaunchInfo countScalarTraffic(KernelOp kernel,
                                     const KernelContext &context);
 
-/// The bytes of a product's operands, and its FLOPs.
+/// The bytes of a GEMM's operands, and its FLOPs.
 plan::LaunchInfo countGemmCost(GemmOp op, const KernelContext &context);
 
 } // namespace mlir::gf

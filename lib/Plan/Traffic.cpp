@@ -31,7 +31,7 @@ static Dependence findDependence(LoadOp load) {
   return dependence;
 }
 
-/// How many values a skeleton's block argument takes.
+/// How many values a kernel template's block argument takes.
 static plan::SizeExpr countValues(BlockArgument argument,
                                   const KernelContext &context) {
   const auto size = [&](SizeAttr attr) {
@@ -106,8 +106,8 @@ plan::LaunchInfo countGemmCost(GemmOp op, const KernelContext &context) {
       static_cast<int64_t>(op.getRaggedM() ? op.getGroups() : 1);
   const int64_t elementBytes = getElementBytes(op.getMatrices().front());
   plan::LaunchInfo cost;
-  for (const SizeAttr depth : op.getKs().getAsRange<SizeAttr>()) {
-    const plan::SizeExpr k = context.toExpr(depth.getSize());
+  for (const SizeAttr length : op.getKs().getAsRange<SizeAttr>()) {
+    const plan::SizeExpr k = context.toExpr(length.getSize());
     cost.bytesRead =
         cost.bytesRead + (m + columns * weights) * k * elementBytes;
     cost.matmulFlops = cost.matmulFlops + m * k * (2 * columns);

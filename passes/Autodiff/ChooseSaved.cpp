@@ -1,7 +1,8 @@
 // Decides which forward values backward is handed and which it computes again.
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
-#include "passes/Support/Sources.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/Heads.h"
+#include "passes/Support/OpProperties.h"
 #include "passes/Support/TrainingPair.h"
 #include "passes/Support/ValueCut.h"
 
@@ -39,29 +40,29 @@ private:
 
 } // namespace
 
-static bool widensItsInput(MatmulOp product) {
-  Value input = product.getLhs();
+static bool widensItsInput(MatmulOp gemm) {
+  Value input = gemm.getLhs();
   if (auto gather = input.getDefiningOp<GatherOp>())
     input = gather.getSource();
-  return getTypicalElements(product) > getTypicalElements(input);
+  return getTypicalElements(gemm) > getTypicalElements(input);
 }
 
 bool Chooser::isRecomputable(Operation *op) const {
   if (forcedOps.contains(op))
     return true;
   const auto isElsewhere = [&](Operation *user) {
-    return !haveSameSource(op, user) &&
+    return !haveSameOrigin(op, user) &&
            !user->hasTrait<OpTrait::IsTerminator>();
   };
   if (options.eager && op->getNumOperands() != 0 &&
       llvm::any_of(op->getUsers(), isElsewhere))
     return false;
-  if (auto product = dyn_cast<MatmulOp>(op))
-    return !options.eager && (isRowLossGemm(product) ||
-                              (options.leastMemory && widensItsInput(product)));
+  if (auto gemm = dyn_cast<MatmulOp>(op))
+    return !options.eager &&
+           (isHead(gemm) || (options.leastMemory && widensItsInput(gemm)));
   // Reductions and picks are small to keep, and read much to compute again.
   return isa<ConstantOp>(op) ||
-         (isElemental(op) && !isa<SumOp, MaxOp, GatherAlongOp>(op));
+         (isElemental(op) && !hasReducer(op) && !isa<GatherAlongOp>(op));
 }
 
 void Chooser::findForcedRecomputation() {
@@ -71,7 +72,7 @@ void Chooser::findForcedRecomputation() {
     SmallVector<Operation *> worklist{marked};
     while (marked && !worklist.empty()) {
       Operation *op = worklist.pop_back_val();
-      if (!op || !haveSameSource(op, marked) || !forcedOps.insert(op).second)
+      if (!op || !haveSameOrigin(op, marked) || !forcedOps.insert(op).second)
         continue;
       for (Value operand : op->getOperands())
         worklist.push_back(operand.getDefiningOp());
@@ -96,7 +97,7 @@ int64_t Chooser::getCost(Value value) const {
   if (neverSaved.contains(value) && !isMarkedSaved(value))
     return ValueCut::kNever;
   // Between equals, keep what a kernel writes to memory in any case.
-  const bool isWritten = isa<SortByKeyOp, TopKOp>(value.getDefiningOp());
+  const bool isWritten = value.getDefiningOp()->hasTrait<Sorts>();
   return getTypicalBytes(value) * (isWritten ? 15 : 16);
 }
 
@@ -186,9 +187,9 @@ static LogicalResult checkOverwrittenArguments(Entry entry) {
            << "result '" << getResultName(entry.forward, result)
            << "' overwrites argument '"
            << getArgumentName(entry.forward, *argument)
-           << "', which backward still needs for " << describeSource(user)
-           << "; remove " << kOverwritesAttr
-           << ", or compile without gradients";
+           << "', which backward still needs for "
+           << describeOrigin(getOrigin(user), user->getLoc()) << "; remove "
+           << kOverwritesAttr << ", or compile without gradients";
   }
   return success();
 }
@@ -199,17 +200,14 @@ struct ChooseSavedPass : impl::ChooseSavedPassBase<ChooseSavedPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(lowerToPrimitives(getOperation())))
+    const SmallVector<Entry> entries = getDifferentiatedEntries(getOperation());
+    if (!entries.empty() &&
+        failed(enterPass(getOperation(), Form::Primitive, getArgument())))
       return signalPassFailure();
-    for (const Entry &entry : getEntries(getOperation())) {
-      if (!entry.backward)
-        continue;
+    for (const Entry &entry : entries) {
       Chooser(entry, {.leastMemory = leastMemory, .eager = eager}).run();
-      for (func::FuncOp func : {entry.forward, entry.backward}) {
-        eraseIdentities<SaveOp, RecomputeOp>(func);
-        if (failed(simplify(func)))
-          return signalPassFailure();
-      }
+      for (func::FuncOp func : {entry.forward, entry.backward})
+        eraseIdentities(func, llvm::IsaPred<SaveOp, RecomputeOp>);
       if (failed(checkOverwrittenArguments(entry)))
         return signalPassFailure();
     }

@@ -1,13 +1,17 @@
 // A cotangent of zeros is not the same as none: 0 * inf is NaN. So each value
 // that only missing cotangents feed becomes a constant zero.
-#include "passes/Autodiff/DropCotangents.h"
 
 #include "dialect/Graph/Builder.h"
 #include "dialect/Graph/Signature.h"
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/OpProperties.h"
+#include "passes/Support/TrainingPair.h"
 
 namespace mlir::gf {
+
+#define GEN_PASS_DEF_DROPCOTANGENTSPASS
+#include "passes/Passes.h.inc"
 
 /// `seeds`, and all that is computed from them.
 static DenseSet<Value> findDependents(Block &block, DenseSet<Value> seeds) {
@@ -42,41 +46,31 @@ static LogicalResult dropCotangents(func::FuncOp backward,
   missing = findDependents(block, std::move(missing));
   for (Operation &op : block) {
     OpBuilder builder(&op);
-    GraphBuilder g(builder, op.getLoc());
+    GraphBuilder g(builder, &op);
     for (OpOperand &use : op.getOpOperands())
       if (const Value value = use.get();
           isFloat(value) && missing.contains(value) && !given.contains(value))
         use.set(g.zeros(getSizes(value), getElementType(value)));
   }
   eraseDeadOps(block);
-  if (failed(backward.eraseArguments(dropped)))
-    return failure();
-  return simplify(backward);
+  return backward.eraseArguments(dropped);
 }
 
 namespace {
 
-struct DropCotangentsPass
-    : PassWrapper<DropCotangentsPass, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(DropCotangentsPass)
-
-  explicit DropCotangentsPass(ArrayRef<std::string> results)
-      : results(results) {}
-  StringRef getName() const override { return "DropCotangentsPass"; }
+struct DropCotangentsPass : impl::DropCotangentsPassBase<DropCotangentsPass> {
+  using Base::Base;
 
   void runOnOperation() override {
-    for (const Entry &entry : getEntries(getOperation()))
-      if (entry.backward && failed(dropCotangents(entry.backward, results)))
+    const SmallVector<Entry> entries = getDifferentiatedEntries(getOperation());
+    if (!entries.empty() &&
+        failed(enterPass(getOperation(), Form::Primitive, getArgument())))
+      return signalPassFailure();
+    for (const Entry &entry : entries)
+      if (failed(dropCotangents(entry.backward, results)))
         return signalPassFailure();
   }
-
-  SmallVector<std::string> results;
 };
 
 } // namespace
-
-std::unique_ptr<Pass> createDropCotangentsPass(ArrayRef<std::string> results) {
-  return std::make_unique<DropCotangentsPass>(results);
-}
-
 } // namespace mlir::gf

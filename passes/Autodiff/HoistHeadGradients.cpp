@@ -3,8 +3,10 @@
 // them.
 #include "dialect/Graph/Builder.h"
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/Heads.h"
 #include "passes/Support/TrainingPair.h"
+#include "passes/TargetInfo.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
@@ -14,7 +16,7 @@ namespace mlir::gf {
 #define GEN_PASS_DEF_HOISTHEADGRADIENTSPASS
 #include "passes/Passes.h.inc"
 
-/// The products and sums in which values of `logits`' size end.
+/// The GEMMs and sums in which values of `logits`' size end.
 static llvm::SetVector<Operation *> findConsumers(MatmulOp logits) {
   llvm::SetVector<Operation *> consumers;
   for (const Value value : followPositions(logits))
@@ -24,11 +26,13 @@ static llvm::SetVector<Operation *> findConsumers(MatmulOp logits) {
   return consumers;
 }
 
-/// A loop carries no maximum, so with one over rows the logits would be whole.
+/// A loop carries only sums, so with any other reduction over rows the logits
+/// would be whole.
 static bool goesRowByRow(MatmulOp logits) {
   return llvm::all_of(followPositions(logits), [](Value value) {
     return llvm::all_of(value.getUses(), [](OpOperand &use) {
-      return getSharedRows(use) != 1 || !isa<MaxOp>(use.getOwner());
+      return getSharedRows(use) != 1 || !hasReducer(use.getOwner()) ||
+             isContraction(use.getOwner());
     });
   });
 }
@@ -53,17 +57,17 @@ static bool isLinear(Operation *op, const DenseSet<Value> &scaled) {
   // In f16 the cotangent is there to keep gradients from vanishing.
   if (getElementType(op->getResult(0)).isF16())
     return false;
-  if (isa<MulOp, MatmulOp>(op))
+  auto linear = dyn_cast<LinearOpInterface>(op);
+  if (!linear)
+    return false;
+  if (linear.getLinearity() == Linearity::Separately)
     return llvm::count_if(op->getOperands(), isScaled) == 1;
-  if (isa<DivOp>(op))
-    return !isScaled(op->getOperand(1));
-  return (isa<AddOp, SubOp, AccumulateOp, NegOp, SelectOp, ConvertOp, CastOp,
-              SumOp, ScatterAlongOp>(op) ||
-          op->hasTrait<MovesElements>()) &&
-         llvm::all_of(op->getOperands(), [&](Value operand) {
-           return !isFloat(operand) || isScaled(operand) ||
-                  isZeroAtAnyScale(operand, scaled);
-         });
+  if (linear.getLinearity() == Linearity::InFirst)
+    return llvm::none_of(op->getOperands().drop_front(), isScaled);
+  return llvm::all_of(op->getOperands(), [&](Value operand) {
+    return !isFloat(operand) || isScaled(operand) ||
+           isZeroAtAnyScale(operand, scaled);
+  });
 }
 
 namespace {
@@ -123,7 +127,7 @@ bool Hoister::canHoist(ArrayRef<Operation *> consumers,
       return false;
   }
   return llvm::all_of(consumers, [&](Operation *op) {
-    return isa<MatmulOp, SumOp>(op) && scaled.contains(op->getResult(0));
+    return isContraction(op) && scaled.contains(op->getResult(0));
   });
 }
 
@@ -149,15 +153,14 @@ void Hoister::hoist(MatmulOp forwardLogits, MatmulOp backwardLogits) {
   IRMapping copies;
   for (const Value argument : pair.getBackward().getArguments())
     copies.map(argument, acrossPhases(argument));
-  copies.map(
-      cotangent,
-      GraphBuilder(forward, cotangent.getLoc()).scalarLike(1, cotangent));
+  copies.map(cotangent,
+             GraphBuilder(forward, forwardLogits).scalarLike(1, cotangent));
   for (Operation &op : pair.getBackward())
     if (ancestors.contains(&op))
       forward.clone(op, copies);
   for (Operation *consumer : consumers) {
     OpBuilder builder(consumer);
-    GraphBuilder g(builder, consumer->getLoc());
+    GraphBuilder g(builder, consumer);
     Value gradient = consumer->getResult(0);
     gradient.replaceAllUsesWith(g.convert(
         saveAndScale(g, copies.lookup(gradient)), getElementType(gradient)));
@@ -175,7 +178,7 @@ void Hoister::mergeTerms(AccumulateOp sum) {
   if (unscaled.size() < 2)
     return;
   OpBuilder builder(pair.getForward().getTerminator());
-  GraphBuilder g(builder, sum.getLoc());
+  GraphBuilder g(builder, sum);
   Value total = g.widen(unscaled.front());
   for (const Value gradient : llvm::drop_begin(unscaled))
     total = g.add(total, g.widen(gradient));
@@ -188,41 +191,40 @@ static void hoistHeads(Entry entry, Value cotangent, bool policies) {
   Hoister hoister(entry, cotangent, policies);
   for (MatmulOp head : llvm::to_vector(entry.forward.getOps<MatmulOp>()))
     for (MatmulOp copy : llvm::to_vector(entry.backward.getOps<MatmulOp>()))
-      if (isCopyOf(copy, head) && isRowLossGemm(head) && goesRowByRow(head))
+      if (isCopyOf(copy, head) && isHead(head) && goesRowByRow(head))
         hoister.hoist(head, copy);
   for (AccumulateOp sum :
        llvm::to_vector(entry.backward.getOps<AccumulateOp>()))
     hoister.mergeTerms(sum);
 }
 
-static LogicalResult hoistEntry(Entry entry, bool policies) {
-  if (!entry.backward)
-    return success();
+static void hoistEntry(Entry entry, bool policies) {
   SmallVector<Value> losses;
   for (const BlockArgument argument : entry.backward.getArguments())
     if (entry.backward.getArgAttr(argument.getArgNumber(), kCotangentAttr) &&
         getRank(argument) == 0 && getElementType(argument).isF32())
       losses.push_back(argument);
   if (losses.empty())
-    return success();
+    return;
   for (const Value cotangent : losses)
     hoistHeads(entry, cotangent, policies);
   TrainingPair(entry).prune();
-  return simplify(entry.forward);
 }
 
 namespace {
 
 struct HoistHeadGradientsPass
     : impl::HoistHeadGradientsPassBase<HoistHeadGradientsPass> {
-  using Base::Base;
-
   void runOnOperation() override {
-    if (failed(lowerToPrimitives(getOperation())))
+    const SmallVector<Entry> entries = getDifferentiatedEntries(getOperation());
+    if (!entries.empty() &&
+        failed(enterPass(getOperation(), Form::Primitive, getArgument())))
       return signalPassFailure();
-    for (const Entry &entry : getEntries(getOperation()))
-      if (failed(hoistEntry(entry, policies)))
-        return signalPassFailure();
+    const std::unique_ptr<TargetInfo> target = getTargetInfo(getOperation());
+    if (!target)
+      return signalPassFailure();
+    for (const Entry &entry : entries)
+      hoistEntry(entry, target->hasAmpleMemory);
   }
 };
 

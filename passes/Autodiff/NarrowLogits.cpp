@@ -1,13 +1,15 @@
 // Lets a head whose gradients are in forward keep its logits in 16 bits.
 //
-//   y = 30 * t,  t = tanh(x W / 30)      f32, in the product's epilogue
+//   y = 30 * t,  t = tanh(x W / 30)      f32, in the GEMM's epilogue
 //   max, sum = softmax_stats(y)          the same
 //   y' = coarsen(y)                      all that is stored
 //   g = bf16(.. exp(y' - max) .. y' / 30 ..)
 #include "dialect/Graph/Indices.h"
 #include "dialect/Graph/Signature.h"
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/Heads.h"
+#include "passes/Support/TrainingPair.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -38,7 +40,7 @@ static void multiplyByReciprocal(DivOp quotient) {
       getSizes(quotient.getLhs()) != getSizes(quotient))
     return;
   OpBuilder builder(quotient);
-  GraphBuilder g(builder, quotient.getLoc());
+  GraphBuilder g(builder, quotient);
   quotient.replaceAllUsesWith(
       g.convert(g.mul(g.widen(quotient.getLhs()), 1 / *divisor),
                 getElementType(quotient)));
@@ -52,7 +54,7 @@ static void sumRounded(ConvertOp rounded) {
   for (Operation *user : llvm::to_vector(rounded.getX().getUsers()))
     if (isa<SumOp>(user) && isGradient(user))
       user->setOperand(0,
-                       GraphBuilder(builder, user->getLoc())
+                       GraphBuilder(builder, user)
                            .convert(rounded, getElementType(rounded.getX())));
 }
 
@@ -60,7 +62,7 @@ namespace {
 
 class Narrower {
 public:
-  Narrower(MatmulOp product, SoftmaxStatsOp stats);
+  Narrower(MatmulOp gemm, SoftmaxStatsOp stats);
 
   bool canNarrow();
   void narrow();
@@ -74,7 +76,7 @@ private:
   Value pickOperand(GraphBuilder &g, Value operand, Value result, Value index);
   void replacePick(GatherAlongOp pick);
 
-  MatmulOp product;
+  MatmulOp gemm;
   SoftmaxStatsOp stats;
   const llvm::SetVector<Value> wide;
   /// The softmax's input, but for `rowMask`, which fills the rows it ignores.
@@ -93,8 +95,8 @@ private:
 
 } // namespace
 
-Narrower::Narrower(MatmulOp product, SoftmaxStatsOp stats)
-    : product(product), stats(stats), wide(followPositions(product)),
+Narrower::Narrower(MatmulOp gemm, SoftmaxStatsOp stats)
+    : gemm(gemm), stats(stats), wide(followPositions(gemm)),
       logits(stats.getX()) {
   if (auto select = logits.getDefiningOp<SelectOp>();
       select && isSameAlongRow(select.getMask()) &&
@@ -139,7 +141,7 @@ bool Narrower::findLateValues() {
       late.insert(value);
   for (size_t i = 0; i < late.size(); ++i) {
     const Value value = late[i];
-    if (value == product)
+    if (value == gemm)
       return false;
     if (SubOp shift = matchShift(value)) {
       shifts.insert(shift);
@@ -161,7 +163,7 @@ bool Narrower::canNarrow() {
     return op->getNumResults() == 1 && late.contains(op->getResult(0));
   };
   return llvm::all_of(wide, [&](Value value) {
-    if (getRank(value) == 0 || getSize(value, -1) != getNumColumns(product))
+    if (getRank(value) == 0 || getSize(value, -1) != getNumColumns(gemm))
       return false;
     if (late.contains(value))
       return llvm::all_of(value.getUsers(), [&](Operation *user) {
@@ -190,7 +192,7 @@ Value Narrower::pickOperand(GraphBuilder &g, Value operand, Value result,
   return g.convert(g.gatherAlong(all, g.reshape(index, sizes)), type);
 }
 
-/// `value`'s element at each row's `index`, from the product's operands.
+/// `value`'s element at each row's `index`, from the GEMM's operands.
 Value Narrower::pickColumn(GraphBuilder &g, Value value, Value index) {
   if (const Value known = columns.lookup(value))
     return known;
@@ -201,12 +203,12 @@ Value Narrower::pickColumn(GraphBuilder &g, Value value, Value index) {
 Value Narrower::buildColumn(GraphBuilder &g, Value value, Value index) {
   SmallVector<Size> sizes = getSizes(value);
   sizes.back() = 1;
-  if (value == product) {
-    const Value table = product.getTransposeRhs()
-                            ? product.getRhs()
-                            : g.transpose(product.getRhs(), {1, 0});
+  if (value == gemm) {
+    const Value table = gemm.getTransposeRhs()
+                            ? gemm.getRhs()
+                            : g.transpose(gemm.getRhs(), {1, 0});
     const Value rows = g.gather(table, g.reshape(index, {sizes.front()}));
-    return g.sum(g.mul(g.widen(product.getLhs()), g.widen(rows)), {1},
+    return g.sum(g.mul(g.widen(gemm.getLhs()), g.widen(rows)), {1},
                  /*keepDims=*/true);
   }
   Operation *op = value.getDefiningOp();
@@ -225,7 +227,7 @@ Value Narrower::buildColumn(GraphBuilder &g, Value value, Value index) {
 // In the epilogue a pick would cost a comparison and a select for each logit.
 void Narrower::replacePick(GatherAlongOp pick) {
   OpBuilder builder(pick);
-  GraphBuilder g(builder, pick.getLoc());
+  GraphBuilder g(builder, pick);
   const Value index = pick.getIndex();
   columns.clear();
   const Value column = pickColumn(g, pick.getSource(), index);
@@ -242,7 +244,7 @@ void Narrower::narrow() {
         replacePick(pick);
 
   OpBuilder builder(stats);
-  GraphBuilder g(builder, stats.getLoc());
+  GraphBuilder g(builder, stats);
   Value coarse = g.unary<CoarsenOp>(logits);
   if (cap)
     cap.replaceUsesWithIf(g.reshape(g.mul(coarse, 1 / capScale), getSizes(cap)),
@@ -262,8 +264,8 @@ void Narrower::narrow() {
     shift.getDefiningOp()->setOperand(0, coarse);
 }
 
-static void narrowHead(MatmulOp product) {
-  const llvm::SetVector<Value> wide = followPositions(product);
+static void narrowHead(MatmulOp gemm) {
+  const llvm::SetVector<Value> wide = followPositions(gemm);
   SmallVector<ConvertOp> operands;
   SmallVector<SoftmaxStatsOp> softmaxes;
   for (const Value value : wide) {
@@ -279,24 +281,25 @@ static void narrowHead(MatmulOp product) {
     if (auto quotient = value.getDefiningOp<DivOp>())
       multiplyByReciprocal(quotient);
   if (softmaxes.size() == 1)
-    if (Narrower narrower(product, softmaxes.front()); narrower.canNarrow())
+    if (Narrower narrower(gemm, softmaxes.front()); narrower.canNarrow())
       narrower.narrow();
-  sortTopologically(product->getBlock());
+  sortTopologically(gemm->getBlock());
 }
 
 namespace {
 
 struct NarrowLogitsPass : impl::NarrowLogitsPassBase<NarrowLogitsPass> {
   void runOnOperation() override {
-    if (failed(lowerToPrimitives(getOperation())))
+    const SmallVector<Entry> entries = getDifferentiatedEntries(getOperation());
+    if (!entries.empty() &&
+        failed(enterPass(getOperation(), Form::Primitive, getArgument())))
       return signalPassFailure();
-    for (Entry entry : getEntries(getOperation())) {
-      for (MatmulOp product : llvm::to_vector(entry.forward.getOps<MatmulOp>()))
-        if (getElementType(product.getLhs()).isBF16() &&
-            isRowLossGemm(product) && isGradientInForward(product))
-          narrowHead(product);
-      if (failed(simplify(entry.forward)))
-        return signalPassFailure();
+    for (Entry entry : entries) {
+      for (MatmulOp gemm : llvm::to_vector(entry.forward.getOps<MatmulOp>()))
+        if (getElementType(gemm.getLhs()).isBF16() && isHead(gemm) &&
+            isGradientInForward(gemm))
+          narrowHead(gemm);
+      eraseDeadOps(entry.forward.front());
     }
   }
 };

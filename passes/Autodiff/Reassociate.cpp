@@ -1,7 +1,8 @@
 // Rewrites of backward that move or drop roundings between linear ops.
 #include "dialect/Graph/Builder.h"
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/OpProperties.h"
 #include "passes/Support/TrainingPair.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -18,15 +19,15 @@ struct ScaledRows {
   Value rows, scale;
 };
 
-/// `product + addend`, where the addend may be null.
+/// `gemm + addend`, where the addend may be null.
 struct AffineGemm {
-  MatmulOp product;
+  MatmulOp gemm;
   Value addend;
 };
 
 } // namespace
 
-/// Matches only gathered rows, which a product reads for free once unscaled.
+/// Matches only gathered rows, which a GEMM reads for free once unscaled.
 static std::optional<ScaledRows> matchScaledRows(Value operand) {
   auto mul = stripConverts(operand).getDefiningOp<MulOp>();
   if (!mul)
@@ -42,7 +43,7 @@ static std::optional<ScaledRows> matchScaledRows(Value operand) {
   return std::nullopt;
 }
 
-/// A ragged product ignores what the rows past its last offset hold, so what
+/// A ragged GEMM ignores what the rows past its last offset hold, so what
 /// stands in for it must as well.
 static Value zeroUnusedRows(GraphBuilder &g, Value matrix, Value offsets) {
   if (!offsets)
@@ -53,35 +54,35 @@ static Value zeroUnusedRows(GraphBuilder &g, Value matrix, Value offsets) {
 }
 
 // (s G) W = s (G W)
-static void moveScaleAfterGemm(MatmulOp product) {
-  const std::optional<ScaledRows> scaled = matchScaledRows(product.getLhs());
+static void moveScaleAfterGemm(MatmulOp gemm) {
+  const std::optional<ScaledRows> scaled = matchScaledRows(gemm.getLhs());
   if (!scaled)
     return;
-  OpBuilder builder(product);
-  GraphBuilder g(builder, product.getLoc());
+  OpBuilder builder(gemm);
+  GraphBuilder g(builder, gemm);
   const Value unscaled =
-      g.matmul(scaled->rows, product.getRhs(), product.getOffsets(), false,
-               product.getTransposeRhs());
+      g.matmul(scaled->rows, gemm.getRhs(), gemm.getOffsets(), false,
+               gemm.getTransposeRhs());
   const Value scale =
-      zeroUnusedRows(g, g.widen(scaled->scale), product.getOffsets());
-  product.replaceAllUsesWith(g.mul(unscaled, scale));
+      zeroUnusedRows(g, g.widen(scaled->scale), gemm.getOffsets());
+  gemm.replaceAllUsesWith(g.mul(unscaled, scale));
 }
 
 // (s G)ᵀ A = Gᵀ (s A)
-static void moveScaleToOtherOperand(MatmulOp product) {
-  if (product.getTransposeRhs())
+static void moveScaleToOtherOperand(MatmulOp gemm) {
+  if (gemm.getTransposeRhs())
     return;
   for (const unsigned side : {0, 1}) {
     const std::optional<ScaledRows> scaled =
-        matchScaledRows(product->getOperand(side));
-    const Value other = product->getOperand(1 - side);
+        matchScaledRows(gemm->getOperand(side));
+    const Value other = gemm->getOperand(1 - side);
     if (!scaled || other.getDefiningOp<GatherOp>())
       continue;
-    OpBuilder builder(product);
-    GraphBuilder g(builder, product.getLoc());
+    OpBuilder builder(gemm);
+    GraphBuilder g(builder, gemm);
     const Value moved = g.mul(g.widen(other), g.widen(scaled->scale));
-    product->setOperand(side, scaled->rows);
-    product->setOperand(1 - side, g.convert(moved, getElementType(other)));
+    gemm->setOperand(side, scaled->rows);
+    gemm->setOperand(1 - side, g.convert(moved, getElementType(other)));
     return;
   }
 }
@@ -98,14 +99,14 @@ static AffineGemm matchAffineGemm(Value value) {
 static MatmulOp findTransposedGemm(Value rows, MatmulOp forward,
                                    TrainingPair &pair) {
   for (Operation *user : rows.getUsers()) {
-    auto product = dyn_cast<MatmulOp>(user);
-    if (product && !product->use_empty() && product.getLhs() == rows &&
-        !product.getTransposeLhs() &&
-        product.getTransposeRhs() != forward.getTransposeRhs() &&
-        pair.getForwardValue(product.getRhs()) == forward.getRhs() &&
-        (product.getOffsets() ? pair.getForwardValue(product.getOffsets())
-                              : Value()) == forward.getOffsets())
-      return product;
+    auto gemm = dyn_cast<MatmulOp>(user);
+    if (gemm && !gemm->use_empty() && gemm.getLhs() == rows &&
+        !gemm.getTransposeLhs() &&
+        gemm.getTransposeRhs() != forward.getTransposeRhs() &&
+        pair.getForwardValue(gemm.getRhs()) == forward.getRhs() &&
+        (gemm.getOffsets() ? pair.getForwardValue(gemm.getOffsets())
+                           : Value()) == forward.getOffsets())
+      return gemm;
   }
   return {};
 }
@@ -130,7 +131,7 @@ static void moveDotBeforeGemm(SumOp dot, TrainingPair &pair) {
       continue;
 
     OpBuilder builder(dot);
-    GraphBuilder g(builder, dot.getLoc());
+    GraphBuilder g(builder, dot);
     const auto dotWith = [&](Value lhs, Value rhs) {
       return g.sum(g.mul(g.widen(lhs), g.widen(rhs)), {1}, dot.getKeepDims());
     };
@@ -143,31 +144,31 @@ static void moveDotBeforeGemm(SumOp dot, TrainingPair &pair) {
   }
 }
 
-// rnd(A B) + rnd(C D) = A B + C D, which fusion makes one product.
+// rnd(A B) + rnd(C D) = A B + C D, which fusion makes one GEMM.
 static void mergeGemmSums(AccumulateOp sum) {
-  SmallVector<OpOperand *> products;
+  SmallVector<OpOperand *> gemms;
   for (OpOperand &term : sum->getOpOperands())
     if (term.get().hasOneUse() &&
         stripConverts(term.get()).getDefiningOp<MatmulOp>())
-      products.push_back(&term);
-  if (products.size() > 1)
-    for (OpOperand *term : products)
+      gemms.push_back(&term);
+  if (gemms.size() > 1)
+    for (OpOperand *term : gemms)
       term->set(stripConverts(term->get()));
 }
 
 static void reassociate(TrainingPair pair) {
   Block &backward = pair.getBackward();
-  for (MatmulOp product : llvm::to_vector(backward.getOps<MatmulOp>())) {
-    if (product.getTransposeLhs())
-      moveScaleToOtherOperand(product);
+  for (MatmulOp gemm : llvm::to_vector(backward.getOps<MatmulOp>())) {
+    if (gemm.getTransposeLhs())
+      moveScaleToOtherOperand(gemm);
     else
-      moveScaleAfterGemm(product);
+      moveScaleAfterGemm(gemm);
   }
   for (SumOp dot : llvm::to_vector(backward.getOps<SumOp>()))
     moveDotBeforeGemm(dot, pair);
   for (AccumulateOp sum : backward.getOps<AccumulateOp>())
     mergeGemmSums(sum);
-  // A dot may now use a product that stood after it.
+  // A dot may now use a GEMM that stood after it.
   sortTopologically(&backward);
   pair.prune();
 }
@@ -176,15 +177,12 @@ namespace {
 
 struct ReassociatePass : impl::ReassociatePassBase<ReassociatePass> {
   void runOnOperation() override {
-    if (failed(lowerToPrimitives(getOperation())))
+    const SmallVector<Entry> entries = getDifferentiatedEntries(getOperation());
+    if (!entries.empty() &&
+        failed(enterPass(getOperation(), Form::Primitive, getArgument())))
       return signalPassFailure();
-    for (const Entry &entry : getEntries(getOperation())) {
-      if (!entry.backward)
-        continue;
+    for (const Entry &entry : entries)
       reassociate(TrainingPair(entry));
-      if (failed(simplify(entry.backward)))
-        return signalPassFailure();
-    }
   }
 };
 

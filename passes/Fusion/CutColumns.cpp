@@ -1,14 +1,17 @@
-// A product whose rows are only gathered and summed is several times the size
+// A GEMM whose rows are only gathered and summed is several times the size
 // of that sum, and each column of the sum needs only the same column of it:
 //
 //   sum(gather(a w)) = concat over i of sum(gather(a w[:, slice i]))
 //
-// So the slices take turns in one small buffer. The weights are still read
+// So the slices share one small buffer. The weights are still read
 // once.
 #include "dialect/Graph/Builder.h"
 #include "passes/Fusion/Fusion.h"
 
 namespace mlir::gf {
+
+#define GEN_PASS_DEF_CUTCOLUMNSPASS
+#include "passes/Passes.h.inc"
 
 /// Each slice reads the left operand again, and costs two launches.
 static constexpr int64_t kNarrowestSlice = 256;
@@ -21,11 +24,12 @@ static Operation *getCuttableOp(Value value, int depth) {
   Operation *op = value.getDefiningOp();
   if (!op || !value.hasOneUse() || depth > kDeepestTerm)
     return nullptr;
-  if (auto product = dyn_cast<MatmulOp>(op))
-    return product.getTransposeLhs() ? nullptr : op;
+  if (auto gemm = dyn_cast<MatmulOp>(op))
+    return gemm.getTransposeLhs() ? nullptr : op;
   if (auto gather = dyn_cast<GatherOp>(op))
     return getRank(gather.getSource()) == 2 ? op : nullptr;
-  return isa<PointwiseOpInterface, AccumulateOp>(op) ? op : nullptr;
+  return isa<PointwiseOpInterface>(op) && !isa<MaterializeOp>(op) ? op
+                                                                  : nullptr;
 }
 
 static bool hasColumns(OpOperand &use) {
@@ -46,12 +50,12 @@ static bool gathersGemm(Value value, int depth, bool isGathered) {
 /// A copy of `op` that computes only columns [begin, end).
 static Value cut(OpBuilder &builder, Operation *op, int64_t begin, int64_t end,
                  int depth) {
-  GraphBuilder g(builder, op->getLoc());
+  GraphBuilder g(builder, op);
   SmallVector<Value> operands = op->getOperands();
-  if (auto product = dyn_cast<MatmulOp>(op)) {
-    const Value rhs = product.getRhs();
-    operands[1] = g.slice(
-        rhs, getRank(rhs) - (product.getTransposeRhs() ? 2 : 1), begin, end);
+  if (auto gemm = dyn_cast<MatmulOp>(op)) {
+    const Value rhs = gemm.getRhs();
+    operands[1] = g.slice(rhs, getRank(rhs) - (gemm.getTransposeRhs() ? 2 : 1),
+                          begin, end);
   } else {
     for (OpOperand &use :
          llvm::make_filter_range(op->getOpOperands(), hasColumns)) {
@@ -70,11 +74,15 @@ static Value cut(OpBuilder &builder, Operation *op, int64_t begin, int64_t end,
   return result;
 }
 
-void cutColumns(Fusion &fusion) {
-  for (SumOp sum : llvm::to_vector(fusion.block.getOps<SumOp>())) {
+static LogicalResult cutColumns(Block &block, const FusionOptions &options) {
+  // Another device would pay for the slices in launches and in partial waves.
+  if (!options.acrossOps || !options.target.hasCheapLaunches)
+    return success();
+  for (SumOp sum : llvm::to_vector(block.getOps<SumOp>())) {
     const Value terms = sum->getOperand(0);
-    if (!isElemental(sum) || getReducedSize(sum).factor < 2 ||
+    if (!isElemental(sum) || getReducedSize(sum).getStatic() < 2 ||
         llvm::is_contained(getReducedAxes(sum), getRank(terms) - 1) ||
+        !getSize(terms, -1).isStatic() ||
         getNumColumns(terms) < 2 * kNarrowestSlice ||
         !gathersGemm(terms, 0, false))
       continue;
@@ -84,16 +92,29 @@ void cutColumns(Fusion &fusion) {
                          std::min(kMaxSlices, columns / kNarrowestSlice)),
         kSliceUnit);
     OpBuilder builder(sum);
-    GraphBuilder g(builder, sum.getLoc());
+    GraphBuilder g(builder, sum);
     SmallVector<Value> slices;
     for (int64_t begin = 0; begin < columns; begin += width) {
-      slices.push_back(
-          cut(builder, sum, begin, std::min(begin + width, columns), 0));
-      fusion.keep(slices.back());
-      fusion.urgent.insert(slices.back());
+      const Value slice =
+          cut(builder, sum, begin, std::min(begin + width, columns), 0);
+      slices.push_back(g.create<MaterializeOp>(
+          slice.getType(), slice, /*reason=*/nullptr, /*urgent=*/true));
     }
     sum.replaceAllUsesWith(g.concat(slices, getRank(sum) - 1));
   }
+  eraseDeadOps(block);
+  return success();
 }
 
+namespace {
+
+struct CutColumnsPass : impl::CutColumnsPassBase<CutColumnsPass> {
+  void runOnOperation() override {
+    if (failed(forEachGraph(getOperation(), Form::Legal, getArgument(),
+                            cutColumns)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
 } // namespace mlir::gf

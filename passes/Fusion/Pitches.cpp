@@ -1,5 +1,5 @@
 // Pads the rows of wide values that only kernels see. A vocabulary of 49,155
-// would otherwise leave TMA and 16-byte accesses no aligned row to work on.
+// would otherwise leave 16-byte accesses no aligned row to work on.
 #include "passes/Fusion/Fusion.h"
 
 namespace mlir::gf {
@@ -8,37 +8,44 @@ namespace mlir::gf {
 static constexpr int64_t kPitchStep = 64;
 static constexpr int64_t kMinColumns = 8 * kPitchStep;
 
-static bool needsPadding(Operation &op) {
-  // An epilogue may replace a reduction, after products have seen its layout.
-  if ((!isElemental(&op) && !isa<MatmulOp>(op)) || isa<ReshapeOp>(op) ||
-      getReducer(&op))
-    return false;
-  const Value value = op.getResult(0);
-  return isFloat(value) && getRank(value) > 1 && !isEmpty(value) &&
-         getNumColumns(value) >= kMinColumns &&
-         getNumColumns(value) % kAlignedColumns != 0;
+/// Whether the memory of `value`, under any of its names, is seen only by
+/// kernels, and only as rows of `columns`.
+static bool isPrivate(Value value, int64_t columns) {
+  SmallVector<Value> names{value};
+  while (!names.empty()) {
+    const Value name = names.pop_back_val();
+    if (getRank(name) < 2 || getSize(name, -1) != columns)
+      return false;
+    for (OpOperand &use : name.getUses()) {
+      Operation *user = use.getOwner();
+      if (needsOperandsInMemory(user))
+        return false;
+      if (isa<ReshapeOp>(user))
+        names.push_back(user->getResult(0));
+      else if (isa<YieldOp>(user))
+        names.push_back(user->getParentOp()->getResult(use.getOperandNumber()));
+    }
+  }
+  return true;
 }
 
-void choosePitches(Fusion &fusion) {
-  for (Operation &op : fusion.block) {
-    if (!needsPadding(op))
-      continue;
-    const int64_t columns = getNumColumns(op.getResult(0));
-    SmallVector<Value> views{op.getResult(0)};
-    bool isPrivate = true;
-    for (size_t i = 0; i < views.size() && isPrivate; ++i) {
-      isPrivate = getRank(views[i]) > 1 && getSize(views[i], -1) == columns;
-      for (Operation *user : views[i].getUsers()) {
-        isPrivate &=
-            !isa<ChunksOp>(user) && !user->hasTrait<OpTrait::IsTerminator>();
-        if (isa<ReshapeOp>(user))
-          views.push_back(user->getResult(0));
-      }
-    }
-    if (isPrivate)
-      for (const Value view : views)
-        fusion.pitches[view] = llvm::alignTo(columns, kPitchStep);
-  }
+std::optional<int64_t> getPitch(Value value) {
+  value = stripReshapes(value);
+  if (auto fusion = value.getDefiningOp<FusionOp>())
+    value = fusion.getYielded()[cast<OpResult>(value).getResultNumber()];
+  // Only these are written by a store of one element at a time.
+  Operation *op = value.getDefiningOp();
+  if (!op || !(isElemental(op) || op->hasTrait<Stored>() ||
+               op->hasTrait<HasEpilogue>()))
+    return std::nullopt;
+  if (!isFloat(value) || getRank(value) < 2 || isEmpty(value) ||
+      !getSize(value, -1).isStatic())
+    return std::nullopt;
+  const int64_t columns = getNumColumns(value);
+  if (columns < kMinColumns || columns % kAlignedColumns == 0 ||
+      !isPrivate(value, columns))
+    return std::nullopt;
+  return llvm::alignTo(columns, kPitchStep);
 }
 
 } // namespace mlir::gf

@@ -1,9 +1,10 @@
 // Gives each kernel's results a place: one of the block's results, or a
 // workspace buffer that values take in turn.
 #include "dialect/Graph/Signature.h"
-#include "passes/Fusion/KernelBuilder.h"
+#include "passes/Fusion/Kernels/KernelBuilder.h"
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/OpProperties.h"
 
 namespace mlir::gf {
 
@@ -141,8 +142,7 @@ static bool canOverwrite(OpResult result, Value argument) {
 }
 
 static OpResult insertCopy(OpOperand &use, Operation *before, StringRef why) {
-  OpBuilder builder(before);
-  const OpResult copy = buildCopyKernel(builder, use.get(), why)->getResult(0);
+  const OpResult copy = buildCopyKernel(before, use.get(), why)->getResult(0);
   use.set(copy);
   return copy;
 }
@@ -153,7 +153,7 @@ void BlockPlanner::isolateCarried(ChunksOp loop) {
        llvm::zip(loop.getCarriedMutable(), loop.getResults())) {
     const Value initial = stripReshapes(use.get());
     const bool isOwned =
-        isa_and_present<KernelOp, ChunksOp>(initial.getDefiningOp()) ||
+        isa_and_present<LaunchOpInterface>(initial.getDefiningOp()) ||
         llvm::any_of(getReads(result), [&](OpOperand *read) {
           return read->getOwner() == block.getTerminator() &&
                  overwritten[read->getOperandNumber()] == initial;
@@ -228,7 +228,8 @@ int64_t BlockPlanner::takeBuffer(OpResult result, SmallVector<int64_t> &dying) {
 void BlockPlanner::placeRest() {
   DenseMap<Operation *, SmallVector<int64_t>> releasedAfter;
   for (Operation &op : block) {
-    if (!isa<KernelOp, ChunksOp>(op))
+    auto launch = dyn_cast<LaunchOpInterface>(op);
+    if (!launch)
       continue;
     SmallVector<Attribute> ownPlaces;
     for (const OpResult result : op.getResults()) {
@@ -245,8 +246,7 @@ void BlockPlanner::placeRest() {
       }
       ownPlaces.push_back(places.at(value));
     }
-    op.setInherentAttr(StringAttr::get(op.getContext(), "places"),
-                       ArrayAttr::get(op.getContext(), ownPlaces));
+    launch.setPlacesAttr(ArrayAttr::get(op.getContext(), ownPlaces));
 
     if (auto loop = dyn_cast<ChunksOp>(op)) {
       SmallVector<Value> carried(
@@ -266,15 +266,7 @@ void BlockPlanner::run() {
   placeRest();
 }
 
-static LogicalResult planFunction(func::FuncOp func) {
-  const WalkResult unfused = func.walk([](GraphOpInterface op) {
-    if (isa<ReshapeOp, ConstantOp>(op))
-      return WalkResult::advance();
-    op.emitOpError("is not in a kernel; run --gf-fuse before --gf-plan-memory");
-    return WalkResult::interrupt();
-  });
-  if (unfused.wasInterrupted())
-    return failure();
+static void planFunction(func::FuncOp func) {
   SmallVector<Value> overwritten(func.getNumResults());
   for (auto [result, argument] : llvm::enumerate(overwritten))
     if (const std::optional<unsigned> number =
@@ -282,18 +274,15 @@ static LogicalResult planFunction(func::FuncOp func) {
       argument = func.getArgument(*number);
   Workspace workspace;
   BlockPlanner(func.front(), overwritten, workspace).run();
-  return success();
 }
 
 namespace {
 
 struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
   void runOnOperation() override {
-    if (failed(prepare(getOperation())))
+    if (failed(enterPass(getOperation(), Form::Outlined, getArgument())))
       return signalPassFailure();
-    for (func::FuncOp func : getOperation().getOps<func::FuncOp>())
-      if (failed(planFunction(func)))
-        return signalPassFailure();
+    llvm::for_each(getOperation().getOps<func::FuncOp>(), planFunction);
   }
 };
 

@@ -1,6 +1,6 @@
 #include "passes/Support/TrainingPair.h"
 
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/OpProperties.h"
 
 namespace mlir::gf {
 
@@ -65,6 +65,12 @@ void TrainingPair::prune() {
   (void)forward.eraseResults(results);
   (void)backward.eraseArguments(arguments);
   eraseDeadOps(getForward());
+}
+
+SmallVector<Entry> getDifferentiatedEntries(ModuleOp module) {
+  return llvm::filter_to_vector(getEntries(module), [](Entry entry) {
+    return entry.backward != nullptr;
+  });
 }
 
 } // namespace mlir::gf

@@ -26,4 +26,7 @@ private:
   unsigned numResults = 0, firstSavedArgument = 0;
 };
 
+/// The entries that have a backward.
+SmallVector<Entry> getDifferentiatedEntries(ModuleOp module);
+
 } // namespace mlir::gf

@@ -1,139 +1,102 @@
-// Finds which `?` are equal, or fixed multiples of one another, by union-find
-// with a ratio on each edge.
-
 #include "dialect/Graph/Signature.h"
 #include "dialect/Interfaces/Rules.h"
-#include "dialect/Kernel/KernelOps.h"
-#include "dialect/Ops.h"
-#include "mlir/Analysis/Presburger/Fraction.h"
-#include "mlir/IR/Verifier.h"
 #include "passes/Passes.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/OpProperties.h"
+#include "passes/Transforms/SizeSolver.h"
+
+#include "mlir/IR/Verifier.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::gf {
+
+#define GEN_PASS_DEF_INFERSIZESPASS
+#include "passes/Passes.h.inc"
+
 namespace {
 
-using presburger::Fraction;
-
-/// `ratio` times one of: a plain `?`, a symbol, or 1.
-struct Term {
-  Fraction ratio;
-  Value unknown;
-  StringAttr symbol;
-  /// For a `?` that has become a number: the op that demanded that.
-  Operation *pinnedBy = nullptr;
-};
-
-/// Far past any size. Exact arithmetic beyond it would take ever longer.
-bool isHuge(const llvm::DynamicAPInt &number) { return number > INT64_MAX; }
-
-/// "gf.div at model.mlir:3:8"
-std::string describePin(Operation *op) {
-  StringRef name = isa<func::FuncOp>(op) ? StringRef(kOverwritesAttr)
-                                         : op->getName().getStringRef();
-  auto loc = op->getLoc()->findInstanceOf<FileLineColLoc>();
-  if (!loc)
-    return name.str();
-  return llvm::formatv("{0} at {1}:{2}:{3}", name, loc.getFilename().strref(),
-                       loc.getLine(), loc.getColumn());
-}
-
-class Solver {
+class SizeInference {
 public:
-  /// The extent in terms of what is still free.
-  Term resolve(const Extent &extent) {
-    Term term{Fraction(extent.factor, 1), extent.dynamic, {}};
-    if (term.unknown && hasKnownSizes(term.unknown.getType())) {
-      Size size = getSize(term.unknown, 0);
-      return {term.ratio * Fraction(size.factor, 1), {}, size.symbol};
-    }
-    SmallVector<Value> path;
-    for (Value at = term.unknown; equals.contains(at); at = equals[at].unknown)
-      path.push_back(at);
-    if (path.empty())
-      return term;
-    // Points everything on the path straight at its end.
-    for (size_t i = path.size() - 1; i-- > 0;)
-      equals[path[i]] = scale(equals[path[i + 1]], equals[path[i]].ratio);
-    return scale(equals[path.front()], term.ratio);
-  }
+  explicit SizeInference(func::FuncOp func)
+      : func(func), solver(func.getContext()) {}
 
-  bool unify(const Extent &lhs, const Extent &rhs, Operation *op) {
-    Term a = resolve(lhs);
-    Term b = resolve(rhs);
-    if (!a.unknown)
-      std::swap(a, b);
-    if (!a.unknown || a.unknown == b.unknown)
-      return a.symbol == b.symbol && a.ratio == b.ratio;
-    Term solution = scale(b, Fraction(1, 1) / a.ratio);
-    // Nothing can absorb a fraction of a number or of a given symbol.
-    if (!solution.unknown && solution.ratio.den != 1)
-      return false;
-    if (!solution.unknown && !solution.symbol && !solution.pinnedBy)
-      solution.pinnedBy = op;
-    equals[a.unknown] = solution;
-    return true;
-  }
-
-  void bind(Value unknown, const Term &term) { equals[unknown] = term; }
-
-  /// If set, the solution is worthless.
-  bool hasOverflowed = false;
+  LogicalResult run();
 
 private:
-  Term scale(const Term &term, const Fraction &by) {
-    Fraction ratio = reduce(term.ratio * by);
-    if (isHuge(ratio.num) || isHuge(ratio.den)) {
-      hasOverflowed = true;
-      return term;
-    }
-    if (ratio.num == 0)
-      return {ratio, {}, {}, term.pinnedBy};
-    return {ratio, term.unknown, term.symbol, term.pinnedBy};
-  }
+  class SolvingRules;
+  struct Equation {
+    Extent lhs, rhs;
+    Operation *op;
+  };
 
-  DenseMap<Value, Term> equals;
-};
+  void addUnknowns();
+  bool relateOverwrites();
+  bool solve();
+  void chooseSymbols();
+  void recordTies();
+  LogicalResult setTypes();
 
-class SolvingRules : public Rules {
-public:
-  SolvingRules(Operation *op, Solver &solver)
-      : Rules(op), stating(op), solver(solver) {}
-
-private:
-  bool unify(const Extent &lhs, const Extent &rhs) override {
-    return solver.unify(lhs, rhs, stating) || solver.hasOverflowed;
-  }
-
-  std::string describe(const Extent &extent) override {
-    Term term = solver.resolve(extent);
-    std::string text;
-    llvm::raw_string_ostream os(text);
-    os << term.ratio.num;
-    if (term.ratio.den != 1)
-      os << '/' << term.ratio.den;
-    if (term.pinnedBy)
-      return text + " (pinned by " + describePin(term.pinnedBy) + ")";
-    if (!term.unknown && !term.symbol)
-      return text;
-    std::string name = term.symbol ? term.symbol.str() : "?";
-    return text == "1" ? name : text + " * " + name;
-  }
-
-  Operation *stating;
-  Solver &solver;
+  func::FuncOp func;
+  SizeSolver solver;
+  /// The values that were written with plain `?`, and their types then.
+  llvm::MapVector<Value, RankedTensorType> written;
+  SmallVector<Equation> waiting;
 };
 
 } // namespace
 
-static bool isUnknown(Value value) {
-  return isa<RankedTensorType>(value.getType()) &&
-         !hasKnownSizes(value.getType());
+/// What ties a size: an op, or the function for its gf.overwrites.
+static OriginAttr getCauseOrigin(Operation *cause) {
+  if (isa<func::FuncOp>(cause))
+    return OriginAttr::get(cause->getContext(), "overwrites", 0);
+  return getOrigin(cause);
 }
 
-/// Every value, in program order.
-static void forEachValue(func::FuncOp func, function_ref<void(Value)> visit) {
+class SizeInference::SolvingRules : public Rules {
+public:
+  SolvingRules(Operation *op, SizeInference &owner, bool mayWait = true)
+      : Rules(op), stating(op), owner(owner), mayWait(mayWait) {}
+
+  bool isSolvingFor(const Named &tensor) const override {
+    return owner.written.contains(tensor.value);
+  }
+
+private:
+  bool unify(const Extent &lhs, const Extent &rhs) override {
+    const SizeSolver::Outcome outcome = owner.solver.equate(
+        lhs.size.value_or(0), rhs.size.value_or(0), stating);
+    if (outcome != SizeSolver::Outcome::Waiting || !mayWait)
+      return outcome == SizeSolver::Outcome::Solved;
+    owner.waiting.push_back({lhs, rhs, stating});
+    return true;
+  }
+
+  std::string describe(const Extent &extent) override {
+    const Size size = owner.solver.resolve(extent.size.value_or(0));
+    Operation *pin = owner.solver.findCause(extent.size.value_or(0));
+    if (!size.isStatic() || !pin)
+      return size.str();
+    return size.str() + " (pinned by " +
+           describeOrigin(getCauseOrigin(pin), pin->getLoc()) + ")";
+  }
+
+  Operation *stating;
+  SizeInference &owner;
+  bool mayWait;
+};
+
+void SizeInference::addUnknowns() {
+  const auto visit = [&](Value value) {
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (!type || hasKnownSizes(type))
+      return;
+    written[value] = type;
+    const auto sizes = llvm::map_to_vector(type.getShape(), [&](int64_t size) {
+      return ShapedType::isDynamic(size) ? Size(solver.addUnknown()) : size;
+    });
+    value.setType(getTensorType(sizes, type.getElementType()));
+  };
   func.walk<WalkOrder::PreOrder>([&](Block *block) {
     llvm::for_each(block->getArguments(), visit);
     for (Operation &op : *block)
@@ -142,8 +105,8 @@ static void forEachValue(func::FuncOp func, function_ref<void(Value)> visit) {
 }
 
 /// A result that overwrites an argument has its type.
-static bool relateOverwrites(func::FuncOp func, Solver &solver) {
-  SolvingRules rules(func, solver);
+bool SizeInference::relateOverwrites() {
+  SolvingRules rules(func, *this);
   llvm::StringSet<> overwritten;
   DenseMap<Attribute, Value> arguments;
   for (BlockArgument each : func.getArguments())
@@ -166,139 +129,221 @@ static bool relateOverwrites(func::FuncOp func, Solver &solver) {
   return rules.hold();
 }
 
-static llvm::StringSet<> getArgumentSymbols(func::FuncOp func) {
-  llvm::StringSet<> symbols;
-  for (Value argument : func.getArguments())
-    if (auto size = dyn_cast_if_present<SizeAttr>(
-            getTensorType(argument).getEncoding()))
-      symbols.insert(size.getSymbol());
-  return symbols;
+bool SizeInference::solve() {
+  const auto state = [&](GraphOpInterface op) {
+    SolvingRules rules(op, *this);
+    op.stateRules(rules);
+    return rules.hold() ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  if ((!written.empty() &&
+       func.walk<WalkOrder::PreOrder>(state).wasInterrupted()) ||
+      !relateOverwrites())
+    return false;
+  // After a round that solves none of those that wait, the first is an error.
+  for (bool mayWait = true; !waiting.empty();) {
+    const SmallVector<Equation> round = std::exchange(waiting, {});
+    for (const auto &[lhs, rhs, op] : round)
+      if (!SolvingRules(op, *this, mayWait).equal(lhs, rhs))
+        return false;
+    mayWait = waiting.size() < round.size();
+  }
+  return true;
 }
 
 /// T, U, ... Z, then T1, U1, ...
-static StringAttr takeSymbol(MLIRContext *context, llvm::StringSet<> &taken,
-                             size_t &count) {
+static std::string takeName(llvm::StringSet<> &taken, size_t &count) {
   constexpr StringLiteral kLetters = "TUVWXYZ";
   for (;; ++count) {
     std::string name(1, kLetters[count % kLetters.size()]);
-    if (size_t round = count / kLetters.size())
+    if (const size_t round = count / kLetters.size())
       name += std::to_string(round);
     if (taken.insert(name).second)
-      return StringAttr::get(context, name);
+      return name;
   }
 }
 
-/// Gives each class of `?` that holds an argument a symbol: the largest of
-/// which all its members are whole multiples.
-static void chooseSymbols(func::FuncOp func, ArrayRef<Value> unknowns,
-                          Solver &solver) {
-  DenseMap<Value, llvm::DynamicAPInt> multiples;
-  for (Value value : unknowns) {
-    Term term = solver.resolve({1, value});
-    auto &multiple = multiples.try_emplace(term.unknown, 1).first->second;
-    solver.hasOverflowed |= isHuge(multiple);
-    if (!solver.hasOverflowed)
-      multiple = lcm(multiple, term.ratio.den);
+/// Gives a name and a hint to each free unknown that an argument determines.
+void SizeInference::chooseSymbols() {
+  // Several `?` in one tensor are most often a batch, and lengths.
+  constexpr int64_t kBatch = 8, kLength = Symbol::kDefaultHint / kBatch;
+  struct Hints {
+    int64_t given = 0, usual = Symbol::kDefaultHint;
+  };
+  llvm::MapVector<int64_t, Hints> hintsOf;
+  llvm::StringSet<> taken;
+  Symbol unknown;
+  for (const BlockArgument argument : func.getArguments()) {
+    const Attribute given =
+        func.getArgAttr(argument.getArgNumber(), kSizeHintAttr);
+    const auto sizes = llvm::filter_to_vector(
+        getSizes(argument), [](const Size &size) { return !size.isStatic(); });
+    for (auto [place, stated] : llvm::enumerate(sizes)) {
+      const Size size = solver.resolve(stated);
+      const std::optional<Symbol> symbol = size.getLoneSymbol();
+      if (symbol && !solver.isUnknown(*symbol))
+        taken.insert(symbol->name);
+      if (!symbol || !solver.isUnknown(*symbol))
+        continue;
+      unknown = *symbol;
+      Hints &hints = hintsOf[symbol->hint];
+      if (given)
+        hints.given = std::clamp<int64_t>(
+            (getSizeHints(given)[place] - size.getConstant()) /
+                size.getTerms().front().factor,
+            1, INT32_MAX);
+      if (sizes.size() > 1)
+        hints.usual = std::min(hints.usual, place == 0 ? kBatch : kLength);
+    }
   }
   size_t tried = 0;
-  llvm::StringSet<> taken = getArgumentSymbols(func);
-  for (Value argument : llvm::make_filter_range(func.getArguments(), isUnknown))
-    if (Value root = solver.resolve({1, argument}).unknown)
-      solver.bind(root, {Fraction(multiples[root]),
-                         {},
-                         takeSymbol(func.getContext(), taken, tried)});
+  for (const auto &[number, hints] : hintsOf)
+    solver.bind(
+        {unknown.name, number},
+        Size(Symbol{StringAttr::get(func.getContext(), takeName(taken, tried)),
+                    hints.given ? hints.given : hints.usual}));
 }
 
-static FailureOr<Type> getSolvedType(Value value, Solver &solver) {
-  Term term = solver.resolve({1, value});
-  RankedTensorType type = getTensorType(value);
-  if (term.unknown)
-    return emitError(value.getLoc(), "no argument determines the '?' of ")
-           << type;
-  if (term.ratio.den != 1 || term.ratio.num > INT32_MAX || solver.hasOverflowed)
-    return emitError(value.getLoc(), "expected the '?' of ")
-           << type << " to come out as a whole number below 2^31";
-  SmallVector<Size> sizes(type.getShape());
-  sizes[0] = {static_cast<int64_t>(term.ratio.num), term.symbol};
-  return Type(getTensorType(sizes, type.getElementType()));
+/// A `?` that turns out static is often a slip, such as a forgotten keep_dims,
+/// so that gets a warning too.
+void SizeInference::recordTies() {
+  Builder builder(func);
+  setArgumentAttrs(func, kTiedByAttr, [&](unsigned index) -> Attribute {
+    const Value argument = func.getArgument(index);
+    SmallVector<Attribute> ties;
+    for (const Size &stated : getSizes(argument)) {
+      Operation *cause = solver.findCause(stated);
+      const Attribute origin = cause ? getCauseOrigin(cause) : Attribute();
+      ties.push_back(origin ? origin : builder.getUnitAttr());
+      if (const Size size = solver.resolve(stated); cause && size.isStatic())
+        emitWarning(cause->getLoc(), "this pins the '?' of argument '")
+            << getArgumentName(func, index) << "' to " << size.str();
+    }
+    while (!ties.empty() && isa<UnitAttr>(ties.back()))
+      ties.pop_back();
+    return ties.empty() ? nullptr : builder.getArrayAttr(ties);
+  });
+}
+
+LogicalResult SizeInference::setTypes() {
+  SmallVector<Type> types;
+  for (auto [value, type] : written) {
+    SmallVector<Size> sizes = getSizes(value);
+    for (auto [axis, size] : llvm::enumerate(sizes)) {
+      size = solver.resolve(size);
+      if (llvm::any_of(size.getSymbols(),
+                       [&](Symbol each) { return solver.isUnknown(each); }))
+        return emitError(value.getLoc(), "no argument determines the '?' of ")
+               << type;
+      if (type.isDynamicDim(axis) &&
+          (size.getFactor() > INT32_MAX || size.isStaticAtMost(-1)))
+        return emitError(value.getLoc(), "expected the '?' of ")
+               << type << " to come out as a whole number below 2^31";
+    }
+    types.push_back(getTensorType(sizes, type.getElementType()));
+  }
+  recordTies();
+  for (auto [entry, type] : llvm::zip_equal(written, types))
+    entry.first.setType(type);
+  func.setType(
+      FunctionType::get(func.getContext(), func.front().getArgumentTypes(),
+                        func.front().getTerminator()->getOperandTypes()));
+  return success(llvm::all_of(
+      func.front(), [](Operation &op) { return succeeded(verify(&op)); }));
 }
 
 /// A symbol that was written by hand may be one that no argument gives a value.
 static LogicalResult checkSymbols(func::FuncOp func) {
-  llvm::StringSet<> known = getArgumentSymbols(func);
-  WalkResult walked =
-      func.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
-        SmallVector<Attribute> sizes;
-        for (Type type : op->getResultTypes())
-          if (auto tensor = dyn_cast<RankedTensorType>(type))
-            sizes.push_back(tensor.getEncoding());
-        if (auto size = dyn_cast<SizeOp>(op))
-          sizes.push_back(size.getSize());
-        for (Attribute each : sizes)
-          if (auto size = dyn_cast_if_present<SizeAttr>(each);
-              size && size.getSymbol() && !known.contains(size.getSymbol()))
-            return emitError(op->getLoc(), "no argument determines the size ")
-                   << size.getSymbol().strref();
-        // A loop over chunks has a symbol of its own.
-        return isa<ChunksOp>(op) ? WalkResult::skip() : WalkResult::advance();
-      });
-  return failure(walked.wasInterrupted());
+  SmallVector<Symbol> known;
+  for (const Value argument : func.getArguments())
+    for (const Size &size : getSizes(argument))
+      if (const std::optional<Symbol> symbol = size.getLoneSymbol())
+        known.push_back(*symbol);
+  llvm::sort(known);
+  AttrTypeWalker walker;
+  Symbol missing;
+  walker.addWalk([&](SizeAttr size) {
+    for (const Symbol symbol : size.getSize().getSymbols())
+      if (!llvm::binary_search(known, symbol))
+        missing = symbol;
+  });
+  const auto visit = [&](Operation *op) -> WalkResult {
+    walker.walk(op->getAttrDictionary());
+    for (const Type type : op->getResultTypes())
+      walker.walk(type);
+    if (missing.name)
+      return emitError(op->getLoc(), "no argument determines the size ")
+             << missing.name.strref();
+    // A loop over chunks has a symbol of its own.
+    return isa<ChunksOp>(op) ? WalkResult::skip() : WalkResult::advance();
+  };
+  return failure(func->walk<WalkOrder::PreOrder>(visit).wasInterrupted());
 }
 
-/// A `?` that turns out static is often a slip, such as a forgotten keep_dims.
-static void markPinnedArguments(func::FuncOp func, Solver &solver) {
-  setArgumentAttrs(func, kPinnedByAttr, [&](unsigned index) -> Attribute {
-    Value argument = func.getArgument(index);
-    if (!isUnknown(argument))
-      return {};
-    Term term = solver.resolve({1, argument});
-    if (!term.pinnedBy)
-      return {};
-    emitWarning(term.pinnedBy->getLoc(), "this pins the '?' of argument '")
-        << getArgumentName(func, index) << "' to "
-        << static_cast<int64_t>(term.ratio.num);
-    return StringAttr::get(func.getContext(), describePin(term.pinnedBy));
-  });
-}
-
-LogicalResult inferSizes(func::FuncOp func) {
-  SmallVector<Value> unknowns;
-  forEachValue(func, [&](Value value) {
-    if (isUnknown(value))
-      unknowns.push_back(value);
-  });
-  Solver solver;
-  if (unknowns.empty())
-    return failure(!relateOverwrites(func, solver) ||
-                   failed(checkSymbols(func)));
-
-  WalkResult walked = func.walk<WalkOrder::PreOrder>([&](GraphOpInterface op) {
-    SolvingRules rules(op, solver);
-    op.stateRules(rules);
-    return rules.hold() ? WalkResult::advance() : WalkResult::interrupt();
-  });
-  if (walked.wasInterrupted() || !relateOverwrites(func, solver))
+LogicalResult SizeInference::run() {
+  for (const BlockArgument argument : func.getArguments())
+    if (func.getArgAttr(argument.getArgNumber(), kSizeHintAttr) &&
+        hasKnownSizes(argument.getType()))
+      return emitError(func.getLoc(), "argument '")
+             << getArgumentName(func, argument.getArgNumber())
+             << "' has a size hint, but no plain '?'";
+  addUnknowns();
+  if (!solve())
     return failure();
-  chooseSymbols(func, unknowns, solver);
-
-  // The solver reads the old types, so none changes until all are known.
-  SmallVector<Type> types;
-  for (Value value : unknowns) {
-    std::optional<Type> type = getSolvedType(value, solver);
-    if (!type)
+  if (!written.empty()) {
+    chooseSymbols();
+    if (failed(setTypes()))
       return failure();
-    types.push_back(*type);
   }
-  markPinnedArguments(func, solver);
-  for (auto [value, type] : llvm::zip(unknowns, types))
-    value.setType(type);
-  func.setType(
-      FunctionType::get(func.getContext(), func.front().getArgumentTypes(),
-                        func.front().getTerminator()->getOperandTypes()));
-  for (Operation &op : func.front())
-    if (failed(verify(&op)))
-      return failure();
+  for (const unsigned index : llvm::seq(func.getNumArguments()))
+    if (func.getArgAttr(index, kSizeHintAttr))
+      func.removeArgAttr(index, kSizeHintAttr);
   return checkSymbols(func);
 }
 
+/// Turns "x=8x512" into a gf.size_hint on each entry's argument `x`.
+static LogicalResult applyHint(ModuleOp module, StringRef hint) {
+  const auto [name, numbers] = hint.rsplit('=');
+  Builder builder(module);
+  SmallVector<int64_t> sizes;
+  for (const StringRef number : llvm::split(numbers, 'x'))
+    if (number.getAsInteger(10, sizes.emplace_back()))
+      return emitError(module.getLoc(), "expected a size hint such as "
+                                        "'x=4096' or 'x=8x512', found '")
+             << hint << "'";
+  bool isFound = false;
+  for (auto func : module.getOps<func::FuncOp>()) {
+    for (const unsigned index : llvm::seq(func.getNumArguments())) {
+      if (getArgumentName(func, index) != name)
+        continue;
+      isFound = true;
+      const Attribute value = builder.getI64ArrayAttr(sizes);
+      if (failed(verifySizeHint(func, index, value)))
+        return failure();
+      func.setArgAttr(index, kSizeHintAttr, value);
+    }
+  }
+  if (!isFound)
+    return emitError(module.getLoc(), "a size hint names '")
+           << name << "', which is no argument";
+  return success();
+}
+
+namespace {
+
+struct InferSizesPass : impl::InferSizesPassBase<InferSizesPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(enterPass(getOperation(), Form::Named, getArgument())))
+      return signalPassFailure();
+    for (const std::string &hint : hints)
+      if (failed(applyHint(getOperation(), hint)))
+        return signalPassFailure();
+    for (auto func : getOperation().getOps<func::FuncOp>())
+      if (failed(SizeInference(func).run()))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
 } // namespace mlir::gf

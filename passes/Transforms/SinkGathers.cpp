@@ -4,16 +4,21 @@
 
 #include "dialect/Graph/Indices.h"
 #include "passes/Passes.h"
-#include "passes/Support/OpClasses.h"
+#include "passes/Support/Forms.h"
+#include "passes/Support/OpProperties.h"
 
 namespace mlir::gf {
+
+#define GEN_PASS_DEF_SINKGATHERSPASS
+#include "passes/Passes.h.inc"
 
 /// The op that makes `value`, if one gather can stand in for it.
 static Operation *getSinkableOp(Value value) {
   Operation *op = value.getDefiningOp();
-  // A mark is about the whole value.
+  // What is said about saving a value is about all of it.
   if (!isa_and_present<PointwiseOpInterface>(op) || !value.hasOneUse() ||
-      isa<SaveOp, RecomputeOp>(op))
+      op->hasTrait<Stored>() ||
+      (op->hasTrait<Mark>() && op->hasTrait<MovesElements>()))
     return nullptr;
   bool fits = llvm::all_of(op->getOperands(), [&](Value operand) {
     return isSameAlongRow(operand) ||
@@ -37,7 +42,7 @@ static Value narrow(GraphBuilder &g, Value source, Value index) {
   return source;
 }
 
-void sinkGathers(func::FuncOp func) {
+static void sinkGathers(func::FuncOp func) {
   for (auto gather : llvm::to_vector(func.getOps<GatherAlongOp>())) {
     Value source = gather.getSource();
     Value index = gather.getIndex();
@@ -45,7 +50,7 @@ void sinkGathers(func::FuncOp func) {
         !getSinkableOp(source))
       continue;
     OpBuilder builder(gather);
-    GraphBuilder g(builder, gather.getLoc());
+    GraphBuilder g(builder, gather);
     IndexFacts facts = getIndexFacts(index);
     Value column;
     if (!facts.mayBeDropped && !facts.mayBePoisoned) {
@@ -64,4 +69,15 @@ void sinkGathers(func::FuncOp func) {
   }
 }
 
+namespace {
+
+struct SinkGathersPass : impl::SinkGathersPassBase<SinkGathersPass> {
+  void runOnOperation() override {
+    if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
+      return signalPassFailure();
+    llvm::for_each(getOperation().getOps<func::FuncOp>(), sinkGathers);
+  }
+};
+
+} // namespace
 } // namespace mlir::gf

@@ -1,10 +1,10 @@
 #include "python/native/Graph.h"
 
 #include "dialect/Graph/Signature.h"
-#include "dialect/Interfaces/Inference.h"
+#include "dialect/Interfaces/Rules.h"
 #include "dialect/Ops.h"
 #include "lib/Driver/ParsedModule.h"
-#include "passes/Passes.h"
+#include "passes/Pipelines.h"
 #include "runtime/core/Errors.h"
 
 #include "mlir/AsmParser/AsmParser.h"
@@ -103,16 +103,14 @@ Graph::addOp(const std::string &name, const std::vector<size_t> &operands,
       return about("'" + key + "' of " + name, impl->error());
     state.addAttribute(key, value);
   }
-  SmallVector<gf::ResultHint> hints;
   for (const auto &[resultName, type, shape] : results) {
-    state.addTypes(NoneType::get(context));
-    hints.push_back({resultName, type ? parseType(*type, context) : Type()});
-    if (shape)
-      hints.back().shape = toSizes(*shape);
+    const auto open = cast<TensorType>(
+        gf::getOpenType(context, type ? parseType(*type, context) : Type()));
+    state.addTypes(shape ? open.clone(toSizes(*shape)) : open);
   }
 
   Operation *op = OpBuilder::atBlockEnd(impl->body).create(state);
-  if (failed(gf::inferResultTypes(op, hints))) {
+  if (failed(gf::inferResultTypes(op))) {
     op->erase();
     return impl->error();
   }

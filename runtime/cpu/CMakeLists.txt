@@ -16,7 +16,7 @@ add_library(gradfuse::cpu ALIAS gradfuse_cpu)
 target_link_libraries(gradfuse_cpu
   PUBLIC gradfuse_runtime
   PRIVATE gradfuse_cpu_templates)
-gradfuse_use_mlir(gradfuse_cpu)
+gradfuse_use_llvm(gradfuse_cpu)
 
 # Before an indirect call, UBSan reads a type signature from the bytes in front of
 # the callee. Code from the JIT has none, and may start a page.

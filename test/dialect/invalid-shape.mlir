@@ -25,8 +25,8 @@ func.func @size() {
 // -----
 
 func.func @size() {
-  // expected-error @below {{expected a positive factor, found 0}}
-  %y = gf.size size(#gf.size<0 * T>) : tensor<i64>
+  // expected-error @below {{expected integer value}}
+  %y = gf.size size(#gf.size<T *>) : tensor<i64>
   return
 }
 

@@ -3,20 +3,26 @@
 #include "test/interpreter/Programs.h"
 
 #include <random>
+#include <set>
 
 namespace mlir::gf::test {
 namespace {
 
-ModuleOp getCases() {
-  static OwningOpRef<ModuleOp> cases = parse(readInput("derivatives.mlir"));
-  return *cases;
+OwningOpRef<ModuleOp> readCases(const std::string &mnemonic) {
+  static const auto ownFiles = readOpTests();
+  const auto own = ownFiles.find(mnemonic);
+  return parse(own == ownFiles.end() ? readInput("derivatives.mlir")
+                                     : own->second);
 }
 
-std::vector<std::string> getGraphOps() {
-  std::vector<std::string> mnemonics;
+/// Those that users write, and those that decompositions and rules make.
+std::set<std::string> getGraphOps() {
+  std::set<std::string> mnemonics;
   for (RegisteredOperationName name : getContext()->getRegisteredOperations())
-    if (name.hasInterface<GraphOpInterface>())
-      mnemonics.push_back(name.stripDialect().str());
+    if (isa<GfDialect>(name.getDialect())
+            ? name.hasInterface<GraphOpInterface>()
+            : name.hasInterface<VjpOpInterface>())
+      mnemonics.insert(name.stripDialect().str());
   return mnemonics;
 }
 
@@ -36,7 +42,7 @@ HostTensors makeInputs(func::FuncOp backward, int64_t symbolValue) {
   for (auto [index, argument] : llvm::enumerate(backward.getArguments())) {
     if (isSavedArgument(backward, index))
       continue;
-    int64_t factor = getRank(argument) ? getSize(argument, 0).factor : 0;
+    int64_t factor = getRank(argument) ? getSize(argument, 0).getFactor() : 0;
     HostTensor tensor = makeTensor(argument, factor * symbolValue);
     bool isUnit = backward.getArgAttr(index, "test.unit") != nullptr;
     for (Scalar &element : tensor.elements) {
@@ -89,20 +95,20 @@ void expectFiniteDifferences(ModuleOp plain, HostTensors &inputs,
 }
 
 /// Differentiates with respect to every float argument.
-void checkCase(StringRef entry, StringRef mnemonic) {
-  OwningOpRef<ModuleOp> plain = getCases().clone();
+void checkCase(ModuleOp cases, StringRef entry, StringRef mnemonic) {
+  OwningOpRef<ModuleOp> plain = cases.clone();
   ASSERT_TRUE(succeeded(prepare(*plain, entry)));
   auto func = plain->lookupSymbol<func::FuncOp>(entry);
   EXPECT_TRUE(llvm::any_of(func.front(), [&](Operation &op) {
     return op.getName().stripDialect() == mnemonic;
   })) << "the case does not use the op";
-  DifferentiatePassOptions options;
+  AppendBackwardPassOptions options;
   for (BlockArgument argument : func.getArguments())
     if (isFloat(argument))
       options.wrt.push_back(getArgumentName(func, argument.getArgNumber()));
   OwningOpRef<ModuleOp> derived = plain->clone();
   ASSERT_TRUE(succeeded(differentiate(*derived, options)));
-  decomposeAll(func);
+  ASSERT_TRUE(succeeded(decompose(*plain)));
 
   // It must also run with no rows.
   func::FuncOp backward = getEntries(*derived).front().backward;
@@ -117,16 +123,18 @@ void checkCase(StringRef entry, StringRef mnemonic) {
 using Derivative = testing::TestWithParam<std::string>;
 
 TEST_P(Derivative, MatchesFiniteDifferences) {
-  ASSERT_TRUE(getCases());
+  OwningOpRef<ModuleOp> cases = readCases(GetParam());
+  ASSERT_TRUE(cases);
   int count = 0;
-  for (const Entry &entry : getEntries(getCases())) {
+  for (const Entry &entry : getEntries(*cases)) {
     if (entry.getName().split('.').first != GetParam())
       continue;
     SCOPED_TRACE(entry.getName().str());
-    checkCase(entry.getName(), GetParam());
+    checkCase(*cases, entry.getName(), GetParam());
     ++count;
   }
-  EXPECT_GT(count, 0) << "add @" << GetParam() << " to Inputs/derivatives.mlir";
+  EXPECT_GT(count, 0) << "write test/ops/" << GetParam()
+                      << ".mlir, with a function @" << GetParam();
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryOp, Derivative, testing::ValuesIn(getGraphOps()),

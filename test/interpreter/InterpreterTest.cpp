@@ -99,11 +99,13 @@ void expectOutputs(const HostTensors &outputs, const Directives &directives) {
   }
 }
 
-void checkAnswers(StringRef source) {
+void checkAnswers(StringRef source, StringRef function = {}) {
   SCOPED_TRACE(source.str());
   OwningOpRef<ModuleOp> module = parse(source);
   ASSERT_TRUE(module);
-  if (source.contains("gf.grad")) {
+  ASSERT_TRUE(succeeded(prepare(*module, function)));
+  if (source.contains("// OUT grad.") ||
+      (function.empty() && source.contains("gf.grad"))) {
     ASSERT_TRUE(succeeded(differentiate(*module)));
   }
   Entry entry = getEntries(*module).front();
@@ -128,6 +130,11 @@ INSTANTIATE_TEST_SUITE_P(Interpreter, Answers,
                          testing::Values("pointwise", "rounding", "rows", "moe",
                                          "losses", "errors"),
                          [](const auto &info) { return info.param; });
+
+TEST(Interpreter, GivesTheAnswersInEachOpsOwnTest) {
+  for (const auto &[mnemonic, source] : readOpTests())
+    checkAnswers(source, "answers");
+}
 
 constexpr StringLiteral kAdd = R"(
   func.func @f(%x: tensor<?x2xbf16> {gf.grad}, %y: tensor<?x2xbf16>)

@@ -1,4 +1,4 @@
-// Loads the small programs under Inputs/.
+// Loads the small programs under Inputs/ and ../ops/.
 #pragma once
 
 #include "dialect/Graph/Signature.h"
@@ -6,10 +6,13 @@
 #include "lib/Interpreter/Interpreter.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
-#include "passes/Passes.h"
+#include "passes/Pipelines.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 #include <gtest/gtest.h>
+
+#include <filesystem>
+#include <map>
 
 namespace mlir::gf::test {
 
@@ -25,6 +28,15 @@ inline std::string readInput(const std::string &name) {
   return buffer ? (*buffer)->getBuffer().str() : "";
 }
 
+/// The ops that have a test file of their own, and that file's text.
+inline std::map<std::string, std::string> readOpTests() {
+  std::map<std::string, std::string> tests;
+  for (const auto &file : std::filesystem::directory_iterator("../ops"))
+    if (file.path().extension() == ".mlir")
+      tests[file.path().stem()] = readInput("../" + file.path().string());
+  return tests;
+}
+
 inline OwningOpRef<ModuleOp> parse(StringRef source) {
   OwningOpRef<ModuleOp> module =
       parseSourceString<ModuleOp>(source, getContext());
@@ -34,9 +46,9 @@ inline OwningOpRef<ModuleOp> parse(StringRef source) {
 }
 
 inline LogicalResult
-differentiate(ModuleOp module, const DifferentiatePassOptions &options = {}) {
+differentiate(ModuleOp module, const AppendBackwardPassOptions &options = {}) {
   PassManager manager(module.getContext());
-  manager.addPass(createDifferentiatePass(options));
+  buildDifferentiatePipeline(manager, options);
   return manager.run(module);
 }
 

@@ -22,7 +22,7 @@
 // NOTHING-NOT: gf.saved
 // NOTHING:     func @{{.*}}.backward
 // NOTHING-NOT: gf.saved
-// NOTHING:       gf.matmul %arg0, %arg1 transpose_rhs
+// NOTHING:       gfk.matmul %arg0, %arg1 transpose_rhs
 func.func @mlp(%x: !x {gf.grad}, %up: !up {gf.grad}, %down: !down {gf.grad}) -> !x {
   %h = gf.linear %x, %up : (!x, !up) -> !h
   %a = gf.silu %h : !h
@@ -53,14 +53,14 @@ func.func @saved(%x: !x {gf.grad}) -> !x {
 // The logits are not saved, only each row's maximum and sum.
 // HEAD-NOT: tensor<8x16xf32> {gf.saved}
 // HEAD:     func @head.backward({{.*}}: tensor<8x1xf32> {gf.saved}, {{.*}}: tensor<8x1xf32> {gf.saved})
-// HEAD:       gf.matmul %arg0, %arg1 transpose_rhs
+// HEAD:       gfk.matmul %arg0, %arg1 transpose_rhs
 func.func @head(%x: !x {gf.grad}, %w: !up {gf.grad}) -> tensor<8xf32> {
   %logits = gf.linear %x, %w : (!x, !up) -> tensor<8x16xf32>
   %y = gf.logsumexp %logits : (tensor<8x16xf32>) -> tensor<8xf32>
   return %y : tensor<8xf32>
 }
 
-// REFUSED: error: result 'y' overwrites argument 'gate', which backward still needs for gf.swiglu (line [[@LINE+3]])
+// REFUSED: error: result 'y' overwrites argument 'gate', which backward still needs for gf.swiglu at {{.*}}:[[@LINE+3]]:8
 func.func @in_place(%gate: !x {gf.grad}, %up: !x)
     -> (!x {gf.name = "y", gf.overwrites = "gate"}) {
   %y = gf.swiglu %gate, %up : !x

@@ -11,12 +11,12 @@
 // OF: func.func @f.backward
 // OF-NOT: "grad.y"
 // OF-SAME: "grad.z"
-// OF-NOT: gf.matmul
+// OF-NOT: gfk.matmul
 
 // RUN: %{with}="entry=f wrt=x accumulate=x" | FileCheck %s --check-prefix=ADD
 // ADD: @f.backward{{.*}}"grad.z"}, %[[OLD:.*]]: tensor<4x3xf32> {gf.accumulator, gf.name = "grad.x"}
 // ADD-SAME: -> (tensor<4x3xf32> {gf.name = "grad.x", gf.overwrites = "grad.x"})
-// ADD: %[[PRODUCT:.*]] = gf.matmul
+// ADD: %[[PRODUCT:.*]] = gfk.matmul
 // ADD: %[[NEW:.*]] = gf.accumulate %[[PRODUCT]], %{{.*}}, %[[OLD]]
 // ADD-NEXT: return %[[NEW]]
 

@@ -35,8 +35,8 @@ func.func @signatures(%x: tensor<?xf32> {gf.grad}, %unused: tensor<3xf32> {gf.gr
 // CHECK-NOT: gf.transpose
 // CHECK-LABEL: func.func @f32_gradient.backward
 // CHECK-NOT: gf.transpose
-// CHECK: %[[A:.*]] = gf.matmul {{.*}} transpose_lhs {{.*}} -> tensor<8x4xf32>
-// CHECK-NEXT: %[[B:.*]] = gf.matmul {{.*}} transpose_lhs {{.*}} -> tensor<8x4xf32>
+// CHECK: %[[A:.*]] = gfk.matmul {{.*}} transpose_lhs {{.*}} -> tensor<8x4xf32>
+// CHECK-NEXT: %[[B:.*]] = gfk.matmul {{.*}} transpose_lhs {{.*}} -> tensor<8x4xf32>
 // CHECK-NEXT: %[[DW:.*]] = gf.accumulate %[[A]], %[[B]] : tensor<8x4xf32>
 // CHECK-NEXT: return %[[DW]]
 func.func @f32_gradient(%a: tensor<?x8xbf16>, %b: tensor<?x8xbf16>, %w: tensor<8x4xbf16> {gf.grad = f32}) -> (tensor<?x4xbf16>, tensor<?x4xbf16>) {
@@ -60,8 +60,8 @@ func.func @halves(%x: tensor<?x8xbf16> {gf.grad}) -> tensor<?x4xbf16> {
 // -----
 
 // CHECK-LABEL: func.func @grouped_bias.backward
-// CHECK-NOT: gf.sort_by_key
-// CHECK: gf.segment_sum
+// CHECK-NOT: gfk.sort_by_key
+// CHECK: gfk.segment_sum
 func.func @grouped_bias(%x: tensor<?x8xbf16>, %w: tensor<2x4x8xbf16>, %bias: tensor<2x4xbf16> {gf.grad}, %offsets: tensor<3xi32>) -> tensor<?x4xbf16> {
   %y = gf.grouped_linear %x, %w, %bias, %offsets : (tensor<?x8xbf16>, tensor<2x4x8xbf16>, tensor<2x4xbf16>, tensor<3xi32>) -> tensor<?x4xbf16>
   return %y : tensor<?x4xbf16>
@@ -73,7 +73,7 @@ func.func @grouped_bias(%x: tensor<?x8xbf16>, %w: tensor<2x4x8xbf16>, %bias: ten
 // CHECK: %[[X:.*]] = gf.convert
 // CHECK-NEXT: gf.softmax_stats %[[X]]
 // CHECK-NOT: -> tensor<?x50x
-// CHECK: gf.gather_along %[[X]]
+// CHECK: gfk.gather_along %[[X]]
 // CHECK-NOT: -> tensor<?x50x
 // CHECK: return
 func.func @log_probability(%x: tensor<?x50xbf16> {gf.grad}, %ids: tensor<?x1xi32>) -> tensor<?x1xbf16> {

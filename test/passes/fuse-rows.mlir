@@ -9,11 +9,11 @@
 !row = tensor<?x64xf32>
 
 // CHECK-LABEL: func @router
-// CHECK-NEXT:    gf.kernel "rows_softmax_top_k"
-// CHECK:           %[[STATS:.*]]:2 = gf.sweep #gf.size<64> [#gf.reducer<softmax>]
-// CHECK:           gf.select_top 2 of 64
+// CHECK-NEXT:    gfk.kernel "rows_softmax_top_k"
+// CHECK:           %[[STATS:.*]]:2 = gfk.sweep #gf.size<64> [#gfk.reducer<softmax_stats>]
+// CHECK:           gfk.select_top 2 of 64
 // CHECK:             arith.subf %{{.*}}, %[[STATS]]#0
-// CHECK-NOT:     gf.kernel
+// CHECK-NOT:     gfk.kernel
 func.func @router(%x: !row) -> tensor<?x2xi32> {
   %p = gf.softmax %x : !row
   %best, %experts = gf.top_k %p k(2) : (!row) -> (tensor<?x2xf32>, tensor<?x2xi32>)
@@ -22,11 +22,11 @@ func.func @router(%x: !row) -> tensor<?x2xi32> {
 
 // A top-k of each quarter, and then one of the row, in one kernel.
 // CHECK-LABEL:   func @groups
-// CHECK-NEXT:      gf.kernel
-// CHECK-COUNT-4:     gf.select_top 2 of 16
-// CHECK:             gf.sync
-// CHECK:             gf.select_top 1 of 4
-// CHECK-NOT:       gf.kernel
+// CHECK-NEXT:      gfk.kernel
+// CHECK-COUNT-4:     gfk.select_top 2 of 16
+// CHECK:             gfk.sync
+// CHECK:             gfk.select_top 1 of 4
+// CHECK-NOT:       gfk.kernel
 func.func @groups(%x: !row {gf.grad}) -> tensor<?x1xf32> {
   %quarters = gf.reshape %x : (!row) -> tensor<?x4x16xf32>
   %two, %i = gf.top_k %quarters k(2) : (tensor<?x4x16xf32>) -> (tensor<?x4x2xf32>, tensor<?x4x2xi32>)
@@ -38,8 +38,8 @@ func.func @groups(%x: !row {gf.grad}) -> tensor<?x1xf32> {
 // A whole block takes each of these rows, and top-k cannot keep one in registers.
 !long = tensor<?x9000xf32>
 // CHECK-LABEL: func @long_rows
-// CHECK-NEXT:    gf.kernel
-// CHECK-NOT:     gf.kernel
+// CHECK-NEXT:    gfk.kernel
+// CHECK-NOT:     gfk.kernel
 func.func @long_rows(%x: !long {gf.grad}) -> (!long, tensor<?x40xf32>) {
   %y = gf.log_softmax %x : !long
   %top, %i = gf.top_k %x k(40) : (!long) -> (tensor<?x40xf32>, tensor<?x40xi32>)
@@ -48,9 +48,9 @@ func.func @long_rows(%x: !long {gf.grad}) -> (!long, tensor<?x40xf32>) {
 
 // A sum over tokens takes two steps, in a fixed order.
 // CHECK-LABEL: func @columns
-// CHECK:         gf.segments <sum> 32 in #T by 64
+// CHECK:         gfk.segments <sum> 32 in #T by 64
 // CHECK:           math.exp
-// CHECK:         gf.rows #gf.size<64>
+// CHECK:         gfk.rows #gf.size<64>
 func.func @columns(%x: !row {gf.grad}) -> tensor<64xf32> {
   %e = gf.exp %x : !row
   %y = gf.sum %e axes[0] : (!row) -> tensor<64xf32>
@@ -58,8 +58,8 @@ func.func @columns(%x: !row {gf.grad}) -> tensor<64xf32> {
 }
 
 // CHECK-LABEL: func @middle
-// CHECK:         gf.rows #Tx3
-// CHECK:           gf.sweep #gf.size<40> [#gf.reducer<max>]
+// CHECK:         gfk.rows #Tx3
+// CHECK:           gfk.sweep #gf.size<40> [#gfk.reducer<max>]
 func.func @middle(%x: tensor<?x40x3xf32> {gf.grad}) -> tensor<?x3xf32> {
   %y = gf.max %x axes[1] : (tensor<?x40x3xf32>) -> tensor<?x3xf32>
   return %y : tensor<?x3xf32>
@@ -67,7 +67,7 @@ func.func @middle(%x: tensor<?x40x3xf32> {gf.grad}) -> tensor<?x3xf32> {
 
 // Its gradient is a pad that starts in the middle of a step.
 // CHECK-LABEL: func @sparse_slice
-// CHECK:         gf.load %{{.*}}[%{{.*}} * 9 + 5]
+// CHECK:         gfk.load %{{.*}}[%{{.*}} * 9 + 5]
 func.func @sparse_slice(%x: tensor<?x9xf32> {gf.grad}) -> tensor<?x1xf32> {
   %y = gf.slice %x axis(1) start(5) stop(7) step(3) : (tensor<?x9xf32>) -> tensor<?x1xf32>
   return %y : tensor<?x1xf32>

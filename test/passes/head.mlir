@@ -11,24 +11,24 @@
 
 // 66 by 4 tiles of the input's gradient are two whole waves on 132 multiprocessors.
 // ODD-LABEL: func @odd.forward
-// GPU:         gf.chunks of 8448
-// CPU:         gf.chunks of 1024
-// ODD:           gf.kernel "product{{.*}}places = [#gf.place<workspace [[CHUNK:[0-9]+]]>{{.*}} -> (tensor<?x49216xf16
+// GPU:         gfk.chunks of 8448
+// CPU:         gfk.chunks of 1024
+// ODD:           gfk.kernel "gemm{{.*}}places = [#gfk.place<workspace [[CHUNK:[0-9]+]]>{{.*}} -> (tensor<?x49216xf16
 // GPU:             tile = "wgmma
 // ODD:             maximum {
 // ODD:               math.exp {{.*}} fastmath<afn>
-// ODD:           gf.kernel "rows{{.*}}#gf.place<workspace [[CHUNK]]>]{{.*}}tensor<?x49216xbf16
-// ODD:             gf.sweep #gf.size<49152>
-// ODD:             gf.sweep #gf.size<3>
-// ODD:           gf.kernel "product
+// ODD:           gfk.kernel "rows{{.*}}#gfk.place<workspace [[CHUNK]]>]{{.*}}tensor<?x49216xbf16
+// ODD:             gfk.sweep #gf.size<49152>
+// ODD:             gfk.sweep #gf.size<3>
+// ODD:           gfk.kernel "gemm
 // GPU:             tile = "wgmma
-// ODD:           gf.kernel "wgrad
-// ODD:             gf.product {{.*}}row_stride = 49216
+// ODD:           gfk.kernel "wgrad
+// ODD:             gfk.gemm {{.*}}row_stride = 49216
 // GPU-SAME:        tile = "wgmma
-// ODD-NOT:       gf.product
+// ODD-NOT:       gfk.gemm
 
 // LEAST-LABEL:   func @odd.backward
-// LEAST-COUNT-3:   gf.product
+// LEAST-COUNT-3:   gfk.gemm
 func.func @odd(%x: tensor<?x1024xbf16> {gf.grad}, %w: tensor<49155x1024xbf16> {gf.grad},
                %labels: !labels) -> !number {
   %logits = gf.linear %x, %w : (tensor<?x1024xbf16>, tensor<49155x1024xbf16>) -> tensor<?x49155xf32>
@@ -42,9 +42,9 @@ func.func @odd(%x: tensor<?x1024xbf16> {gf.grad}, %w: tensor<49155x1024xbf16> {g
 
 // The second head goes on with the first one's gradient of the weight.
 // SHARED-LABEL: func @shared.forward
-// SHARED:         %[[FIRST:[0-9]+]]:{{.}} = gf.chunks {{.*}}places = [#gf.place<result [[SUM:[0-9]+]]>
-// SHARED-NOT:     gf.kernel "copy"
-// SHARED:         gf.chunks {{.*}} carried(%[[FIRST]]#0 {{.*}}places = [#gf.place<result [[SUM]]>
+// SHARED:         %[[FIRST:[0-9]+]]:{{.}} = gfk.chunks {{.*}}places = [#gfk.place<result [[SUM:[0-9]+]]>
+// SHARED-NOT:     gfk.kernel "copy"
+// SHARED:         gfk.chunks {{.*}} carried(%[[FIRST]]#0 {{.*}}places = [#gfk.place<result [[SUM]]>
 func.func @shared(%a: !x {gf.grad}, %b: !x {gf.grad}, %w: !w {gf.grad = f32}, %labels: !labels,
                   %others: !labels) -> !number {
   %first = gf.linear %a, %w : (!x, !w) -> !logits

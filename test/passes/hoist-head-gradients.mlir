@@ -1,12 +1,13 @@
-// RUN: gradfuse-opt %s --split-input-file --gf-differentiate --gf-choose-saved --gf-hoist-head-gradients | FileCheck %s --check-prefixes=CHECK,POLICY
-// RUN: gradfuse-opt %s --split-input-file --gf-differentiate --gf-choose-saved --gf-hoist-head-gradients=policies=false | FileCheck %s --check-prefixes=CHECK,NO-POLICY
+// DEFINE: %{hoist} = --gf-differentiate --gf-choose-saved --gf-simplify --gf-hoist-head-gradients --gf-simplify
+// RUN: gradfuse-opt %s --split-input-file --gf-set-options=target=cpu %{hoist} | FileCheck %s --check-prefixes=CHECK,POLICY
+// RUN: gradfuse-opt %s --split-input-file --gf-set-options=target=sm_90a %{hoist} | FileCheck %s --check-prefixes=CHECK,NO-POLICY
 
 !x = tensor<?x8xf32>
 !w = tensor<64x8xf32>
 
 // CHECK-LABEL:   func @head.forward
-// CHECK-COUNT-3:   gf.matmul
-// CHECK-NOT:       gf.matmul
+// CHECK-COUNT-3:   gfk.matmul
+// CHECK-NOT:       gfk.matmul
 // CHECK:         func @head.backward({{.*}} %[[DLOSS:[^:]*]]: tensor<f32> {gf.cotangent
 // CHECK-NEXT:      %[[DX:.*]] = gf.mul %{{.*}}, %[[DLOSS]]
 // CHECK-NEXT:      %[[DW:.*]] = gf.mul %{{.*}}, %[[DLOSS]]
@@ -24,7 +25,7 @@ func.func @head(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> 
 
 // Here each row's gradient depends on the loss over all rows.
 // CHECK-LABEL:   func @squared.backward
-// CHECK-COUNT-3:   gf.matmul
+// CHECK-COUNT-3:   gfk.matmul
 func.func @squared(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> tensor<f32> {
   %logits = gf.linear %x, %w : (!x, !w) -> tensor<?x64xf32>
   %loss = gf.cross_entropy %logits, %targets : (tensor<?x64xf32>, tensor<?xi64>) -> tensor<f32>
@@ -48,7 +49,7 @@ func.func private @clip_vjp(%loss: !f, %same: !f, %dloss: !f) -> !f {
 
 // A rule that clips is not linear in the cotangent.
 // CHECK-LABEL:   func @clipped.backward
-// CHECK-COUNT-3:   gf.matmul
+// CHECK-COUNT-3:   gfk.matmul
 func.func @clipped(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> !f {
   %logits = gf.linear %x, %w : (!x, !w) -> tensor<?x64xf32>
   %loss = gf.cross_entropy %logits, %targets : (tensor<?x64xf32>, tensor<?xi64>) -> !f
@@ -64,8 +65,8 @@ func.func @clipped(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) 
 
 // Each row's weight depends on the logit of its label.
 // CHECK-LABEL:       func @policy.backward
-// POLICY-NOT:          gf.matmul
-// NO-POLICY-COUNT-3:   gf.matmul
+// POLICY-NOT:          gfk.matmul
+// NO-POLICY-COUNT-3:   gfk.matmul
 // CHECK:               return
 func.func @policy(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>, %old: !rows,
                   %advantage: !rows) -> tensor<f32> {
@@ -84,7 +85,7 @@ func.func @policy(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>, %
 
 // Another result does no harm, unless its cotangent reaches the logits too.
 // CHECK-LABEL:   func @beside.backward
-// CHECK-NOT:       gf.matmul
+// CHECK-NOT:       gfk.matmul
 // CHECK:           return
 func.func @beside(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> (!x, !f) {
   %y = gf.exp %x : !x
@@ -100,7 +101,7 @@ func.func @beside(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -
 !f = tensor<f32>
 
 // CHECK-LABEL:   func @two_losses.backward
-// CHECK-COUNT-3:   gf.matmul
+// CHECK-COUNT-3:   gfk.matmul
 func.func @two_losses(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> (!f, !f) {
   %logits = gf.linear %x, %w : (!x, !w) -> tensor<?x64xf32>
   %loss = gf.cross_entropy %logits, %targets : (tensor<?x64xf32>, tensor<?xi64>) -> !f
@@ -116,7 +117,7 @@ func.func @two_losses(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64
 
 // These logits cannot be cut into chunks in forward.
 // CHECK-LABEL:   func @largest.backward
-// CHECK-COUNT-3:   gf.matmul
+// CHECK-COUNT-3:   gfk.matmul
 func.func @largest(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> (!f, !f) {
   %logits = gf.linear %x, %w : (!x, !w) -> tensor<?x64xf32>
   %loss = gf.cross_entropy %logits, %targets : (tensor<?x64xf32>, tensor<?xi64>) -> !f

@@ -1,4 +1,4 @@
-// DEFINE: %{narrow} = --gf-choose-saved --gf-hoist-head-gradients --gf-narrow-logits
+// DEFINE: %{narrow} = --gf-choose-saved --gf-simplify --gf-hoist-head-gradients --gf-simplify --gf-narrow-logits --gf-simplify
 // RUN: gradfuse-opt %s --gf-differentiate=entry=capped %{narrow} | FileCheck %s --check-prefix=CAPPED
 // RUN: gradfuse-opt %s --gf-differentiate=entry=entropy %{narrow} | FileCheck %s --check-prefix=EXACT
 // RUN: gradfuse-opt %s --gf-differentiate=entry=rounded %{narrow} | FileCheck %s --check-prefix=EXACT
@@ -16,7 +16,7 @@
 // RUN: %{check} --entry=rounded --device=cpu
 // RUN: %{check} --entry=full --device=cpu
 
-// EXACT-NOT: {{gf.coarsen|xf16}}
+// EXACT-NOT: {{gfk.coarsen|xf16}}
 
 !x = tensor<?x16xbf16>
 !w = tensor<523x16xbf16>
@@ -31,12 +31,12 @@
 // CAPPED:         %[[CAP:.*]] = gf.tanh {{.*}}x523xf32
 // CAPPED:         %[[LOGITS:.*]] = gf.mul %[[CAP]]
 // CAPPED-NOT:     %[[CAP]]{{[, ]}}
-// CAPPED:         gf.coarsen %[[LOGITS]]
+// CAPPED:         gfk.coarsen %[[LOGITS]]
 // CAPPED-NOT:     %[[CAP]]{{[, ]}}
 // CAPPED:         gf.softmax_stats %[[LOGITS]]
 // The label's logit is a dot product with a row of the weight.
-// CAPPED:         gf.gather %arg1
-// CAPPED-NOT:     {{gf.gather_along }}%[[LOGITS]]
+// CAPPED:         gfk.gather %arg1
+// CAPPED-NOT:     {{gfk.gather_along }}%[[LOGITS]]
 // CAPPED-NOT:     %[[CAP]]{{[, ]}}
 // CAPPED:         return
 func.func @capped(%x: !x {gf.grad}, %w: !w {gf.grad = f32}, %bias: !row {gf.grad},

@@ -7,17 +7,20 @@
 // RUN: gradfuse-run %s --entry=picked --check --device=cpu
 // RUN: gradfuse-run %s --entry=turned --check --device=sim
 
-// UNFUSED: is not in a kernel; run --gf-fuse before --gf-plan-memory
+// UNFUSED: gf-plan-memory needs {{.*}}; run --gf-prepare first
+
+// RUN: not gradfuse-opt %s --gf-lower --gf-plan-memory 2>&1 | FileCheck %s --check-prefix=LOWERED
+// LOWERED: gf-plan-memory needs each op in a kernel; run --gf-fuse first
 
 !x = tensor<?x16xf32>
 !w = tensor<16x16xf32>
 !half = tensor<?x8xf32>
 
 // CHECK-LABEL: func @chain
-// CHECK:         places = [#gf.place<workspace 0>]
-// CHECK:         places = [#gf.place<workspace 1>]
-// CHECK:         places = [#gf.place<workspace 0>]
-// CHECK:         places = [#gf.place<result 0>]
+// CHECK:         places = [#gfk.place<workspace 0>]
+// CHECK:         places = [#gfk.place<workspace 1>]
+// CHECK:         places = [#gfk.place<workspace 0>]
+// CHECK:         places = [#gfk.place<result 0>]
 func.func @chain(%x: !x, %w: !w) -> !x {
   %a = gf.linear %x, %w : (!x, !w) -> !x
   %b = gf.linear %a, %w : (!x, !w) -> !x
@@ -28,8 +31,8 @@ func.func @chain(%x: !x, %w: !w) -> !x {
 
 // An optimizer's step is one kernel, in place.
 // CHECK-LABEL: func @update
-// CHECK-NEXT:    gf.kernel {{.*}}places = [#gf.place<result 1>, #gf.place<result 0>]
-// CHECK-NOT:     gf.kernel
+// CHECK-NEXT:    gfk.kernel {{.*}}places = [#gfk.place<result 1>, #gfk.place<result 0>]
+// CHECK-NOT:     gfk.kernel
 func.func @update(%p: !x, %m: !x, %g: !x) -> (!x {gf.overwrites = "p"}, !x {gf.overwrites = "m"}) {
   %m2 = gf.add %m, %g : !x
   %p2 = gf.sub %p, %m2 : !x
@@ -38,8 +41,8 @@ func.func @update(%p: !x, %m: !x, %g: !x) -> (!x {gf.overwrites = "p"}, !x {gf.o
 
 // A thread would overwrite what another has yet to read.
 // CHECK-LABEL: func @rotate
-// CHECK:         places = [#gf.place<workspace 0>]
-// CHECK:         gf.kernel "copy"{{.*}}is still read{{.*}}places = [#gf.place<result 0>]
+// CHECK:         places = [#gfk.place<workspace 0>]
+// CHECK:         gfk.kernel "copy"{{.*}}is still read{{.*}}places = [#gfk.place<result 0>]
 func.func @rotate(%x: !x) -> (!x {gf.overwrites = "x"}) {
   %first = gf.slice %x axis(1) start(0) stop(1) : (!x) -> tensor<?x1xf32>
   %rest = gf.slice %x axis(1) start(1) stop(16) : (!x) -> tensor<?x15xf32>
@@ -48,16 +51,16 @@ func.func @rotate(%x: !x) -> (!x {gf.overwrites = "x"}) {
 }
 
 // CHECK-LABEL:   func @swap
-// CHECK-COUNT-3:   gf.kernel "copy"
+// CHECK-COUNT-3:   gfk.kernel "copy"
 func.func @swap(%a: !x, %b: !x) -> (!x {gf.overwrites = "a"}, !x {gf.overwrites = "b"}) {
   return %b, %a : !x, !x
 }
 
 // A reshape is a view, and a value that is returned twice is copied.
 // CHECK-LABEL: func @twice
-// CHECK:         %[[Y:.*]] = gf.kernel {{.*}}places = [#gf.place<result 0>]
+// CHECK:         %[[Y:.*]] = gfk.kernel {{.*}}places = [#gfk.place<result 0>]
 // CHECK:         %[[VIEW:.*]] = gf.reshape %[[Y]]
-// CHECK:         %[[COPY:.*]] = gf.kernel "copy"(%[[Y]]) {{.*}}places = [#gf.place<result 1>]
+// CHECK:         %[[COPY:.*]] = gfk.kernel "copy"(%[[Y]]) {{.*}}places = [#gfk.place<result 1>]
 // CHECK:         return %[[VIEW]], %[[COPY]]
 func.func @twice(%x: !x) -> (!half, !x) {
   %y = gf.exp %x : !x
@@ -71,11 +74,11 @@ func.func @twice(%x: !x) -> (!half, !x) {
 
 // Each row waits for its last read of another column, and then takes the place.
 // CHECK-LABEL: func @picked
-// CHECK:         %[[H:.*]] = gf.kernel {{.*}}places = [#gf.place<workspace 0>]
-// CHECK:         gf.kernel {{.*}}%[[H]]{{.*}}by_row{{.*}}places = [#gf.place<workspace 0>]
-// CHECK:           gf.sync
-// CHECK-NEXT:      gf.sweep
-// CHECK:             gf.store
+// CHECK:         %[[H:.*]] = gfk.kernel {{.*}}places = [#gfk.place<workspace 0>]
+// CHECK:         gfk.kernel {{.*}}%[[H]]{{.*}}by_row{{.*}}places = [#gfk.place<workspace 0>]
+// CHECK:           gfk.sync
+// CHECK-NEXT:      gfk.sweep
+// CHECK:             gfk.store
 func.func @picked(%x: !x, %up: !up, %down: !down, %at: tensor<?x1xi64>) -> !x {
   %h = gf.linear %x, %up : (!x, !up) -> !wide
   %pivot = gf.take_along %h, %at : (!wide, tensor<?x1xi64>) -> tensor<?x1xf32>
@@ -87,8 +90,8 @@ func.func @picked(%x: !x, %up: !up, %down: !down, %at: tensor<?x1xi64>) -> !x {
 
 // A row reads columns that it may have replaced by then.
 // CHECK-LABEL: func @turned
-// CHECK:         gf.kernel "product{{.*}}places = [#gf.place<workspace 0>]
-// CHECK:         gf.kernel "rows{{.*}}places = [#gf.place<workspace 1>]
+// CHECK:         gfk.kernel "gemm{{.*}}places = [#gfk.place<workspace 0>]
+// CHECK:         gfk.kernel "rows{{.*}}places = [#gfk.place<workspace 1>]
 func.func @turned(%x: !x, %up: !up, %down: !down) -> !x {
   %h = gf.linear %x, %up : (!x, !up) -> !wide
   %first = gf.slice %h axis(1) start(0) stop(1) : (!wide) -> tensor<?x1xf32>

@@ -27,8 +27,8 @@ func.func @no_whole_number(%x: tensor<7xf32>) {
 // -----
 
 func.func @no_whole_number_later(%x: tensor<?xf32>, %a: tensor<7xf32>) {
-  // expected-error @below {{to come out as a whole number}}
   %y = gf.reshape %x : (tensor<?xf32>) -> tensor<?x2xf32>
+  // expected-error @below {{expected axis 0 of 'rhs' to be 2 * ? (axis 0 of 'lhs'), found 7}}
   %z = gf.add %x, %a : (tensor<?xf32>, tensor<7xf32>) -> tensor<7xf32>
   return
 }
@@ -51,7 +51,7 @@ func.func @unknown_symbol(%x: tensor<?xf32>) {
 
 // -----
 
-// expected-error @below {{expected argument 'x' to be a tensor of f32, bf16, f16, i64, i32 or i1, dynamic in its first axis at most, found 'tensor<2x?xf32>'}}
+// expected-error @below {{expected argument 'x' to be a tensor of f32, bf16, f16, i32, i64 or i1, dynamic in its first axis at most, found 'tensor<2x?xf32>'}}
 func.func @dynamic_width(%x: tensor<2x?xf32>) {
   return
 }

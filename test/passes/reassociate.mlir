@@ -13,10 +13,10 @@
 // CHECK-NOT:     tensor<16x16xbf16> {gf.saved}
 // CHECK-SAME:    %[[DOUT:[^:]*]]: tensor<8x16xbf16> {gf.cotangent
 // CHECK-NOT:     tensor<16x16xbf16> {gf.saved}
-// CHECK:         %[[G:.*]] = gf.gather %[[DOUT]]
-// CHECK-DAG:     %[[DA:.*]] = gf.matmul %[[G]], %arg1, %{{[^ ]*}} :
+// CHECK:         %[[G:.*]] = gfk.gather %[[DOUT]]
+// CHECK-DAG:     %[[DA:.*]] = gfk.matmul %[[G]], %arg1, %{{[^ ]*}} :
 // CHECK-DAG:     gf.mul %[[DA]], %{{.*}} : (tensor<16x4xf32>, tensor<16x1xf32>)
-// CHECK-DAG:     gf.matmul %[[G]], %{{.*}} transpose_lhs
+// CHECK-DAG:     gfk.matmul %[[G]], %{{.*}} transpose_lhs
 // CHECK-DAG:     %[[TERMS:.*]] = gf.mul %[[DA]], %{{[^ ]*}} : tensor<16x4xf32>
 // CHECK-DAG:     gf.sum %[[TERMS]] axes[1]
 func.func @combine(%a: !a {gf.grad}, %w: !w {gf.grad}, %gates: !gates {gf.grad},
@@ -35,8 +35,8 @@ func.func @combine(%a: !a {gf.grad}, %w: !w {gf.grad}, %gates: !gates {gf.grad},
 !w = tensor<16x16xbf16>
 
 // CHECK-LABEL: func @two_users.backward
-// CHECK-DAG:     %[[ONE:.*]] = gf.matmul %{{.*}}, %arg1 :
-// CHECK-DAG:     %[[TWO:.*]] = gf.matmul %{{.*}}, %arg2 :
+// CHECK-DAG:     %[[ONE:.*]] = gfk.matmul %{{.*}}, %arg1 :
+// CHECK-DAG:     %[[TWO:.*]] = gfk.matmul %{{.*}}, %arg2 :
 // CHECK:         gf.accumulate %[[TWO]], %[[ONE]] : (tensor<8x16xf32>, tensor<8x16xf32>)
 func.func @two_users(%x: !x {gf.grad}, %v: !w, %w: !w) -> (!x, !x) {
   %p = gf.linear %x, %v : (!x, !w) -> !x

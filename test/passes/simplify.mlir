@@ -1,4 +1,4 @@
-// RUN: gradfuse-opt %s --gf-simplify | FileCheck %s
+// RUN: gradfuse-opt %s --gf-prepare --gf-simplify | FileCheck %s
 
 // CHECK-LABEL: @exact_conversions
 // CHECK-SAME: (%[[X:[a-z0-9]*]]:
@@ -72,12 +72,12 @@ func.func @pads_that_overlap(%a: tensor<3xf32>, %b: tensor<2xf32>) -> tensor<4xf
 }
 
 // CHECK-LABEL: @transposed_operands
-// CHECK-NEXT: gf.matmul %{{.*}}, %{{[a-z0-9]*}} transpose_lhs : (tensor<3x2xf32>, tensor<3x4xf32>)
+// CHECK-NEXT: gfk.matmul %{{.*}}, %{{[a-z0-9]*}} transpose_lhs : (tensor<3x2xf32>, tensor<3x4xf32>)
 // CHECK-NEXT: return
 func.func @transposed_operands(%a: tensor<3x2xf32>, %b: tensor<3x4xf32>) -> tensor<2x4xf32> {
   %at = gf.transpose %a permutation[1, 0] : (tensor<3x2xf32>) -> tensor<2x3xf32>
   %bt = gf.transpose %b permutation[1, 0] : (tensor<3x4xf32>) -> tensor<4x3xf32>
-  %c = gf.matmul %at, %bt transpose_rhs : (tensor<2x3xf32>, tensor<4x3xf32>) -> tensor<2x4xf32>
+  %c = gfk.matmul %at, %bt transpose_rhs : (tensor<2x3xf32>, tensor<4x3xf32>) -> tensor<2x4xf32>
   return %c : tensor<2x4xf32>
 }
 
@@ -86,7 +86,7 @@ func.func @transposed_operands(%a: tensor<3x2xf32>, %b: tensor<3x4xf32>) -> tens
 // CHECK-NEXT: gf.transpose
 func.func @ragged_rows_stay_transposed(%a: tensor<3x2xf32>, %b: tensor<1x3x4xf32>, %offsets: tensor<2xi32>) -> tensor<2x4xf32> {
   %at = gf.transpose %a permutation[1, 0] : (tensor<3x2xf32>) -> tensor<2x3xf32>
-  %c = gf.matmul %at, %b, %offsets : (tensor<2x3xf32>, tensor<1x3x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
+  %c = gfk.matmul %at, %b, %offsets : (tensor<2x3xf32>, tensor<1x3x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
   return %c : tensor<2x4xf32>
 }
 

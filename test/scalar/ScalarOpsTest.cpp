@@ -1,4 +1,5 @@
 // Every back end covers the ops of `arith` and `math`, and agrees with libm.
+#include "dialect/Ops.h"
 #include "test/scalar/BackEnds.h"
 #include "test/scalar/Cases.h"
 
@@ -108,10 +109,7 @@ bool isClose(double found, double exact, double units) {
 
 class ScalarOps : public testing::Test {
 protected:
-  ScalarOps() {
-    context.loadDialect<arith::ArithDialect, func::FuncDialect,
-                        math::MathDialect>();
-  }
+  ScalarOps() { context.loadDialect<mlir::gf::GfDialect>(); }
 
   OpResult build(const Case &op) {
     std::string arguments;

@@ -114,7 +114,7 @@ TEST(Compiler, RefusesDeepNesting) {
         "!a = " + repeat("(() -> ", kDepth), aliasChain(kDepth, 1)})
     EXPECT_THAT(refusal(source), HasSubstr("nesting is deeper"));
   EXPECT_THAT(refusal("#a = affine_map<(i) -> (" + repeat("-", kDepth) + "i)>"),
-              HasSubstr("affine maps"));
+              HasSubstr("1000 operators"));
 }
 
 TEST(Compiler, RefusesWhatExpandsWithoutBound) {

@@ -9,7 +9,7 @@
 // RUN: %tensors write in x=bf16:2x2:0,1,nan,nan %{weight} labels=i64:2:0,-100
 // RUN: %{run} --device=sim --arch=sm_90a %{says}=NEAR
 // RUN: %{run} --device=cpu %{says}=NEAR
-// RUN: gradfuse-opt %s --gf-differentiate --gf-choose-saved --gf-hoist-head-gradients \
+// RUN: gradfuse-opt %s --gf-differentiate --gf-choose-saved --gf-simplify --gf-hoist-head-gradients --gf-simplify \
 // RUN:   --gf-narrow-logits --gf-fuse -o fused.mlir
 // RUN: gradfuse-run fused.mlir --device=ref --grad --inputs=in --outputs=out %{says}=NEAR
 // NEAR: grad.x BF16[2, 2]: {{0|-?0.00[0-9]*|-?[0-9.]*e-0[0-9]}} 0.73{{[0-9]*}} 0 0
@@ -31,10 +31,10 @@
 // RUN: not %{run} --device=sim --arch=sm_90a 2>&1 | FileCheck %s --check-prefix=BAD
 // BAD: 'targets'{{.*}}found 120
 
-// RUN: sed '/maximum {/,/}/s/gf.yield.*/gf.yield/' fused.mlir > edited.mlir
+// RUN: sed '/maximum {/,/}/s/gfk.yield.*/gfk.yield/' fused.mlir > edited.mlir
 // RUN: not gradfuse-run edited.mlir --device=ref --grad --inputs=in --outputs=out 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=EDITED
-// EDITED: 'gf.product' op in a kernel expects a reducer beside 'maximum', which{{.*}}yields one value
+// EDITED: 'gfk.gemm' op expects a reducer beside 'maximum', which{{.*}}yields one value
 
 !x = tensor<?x2xbf16>
 !w = tensor<120x2xbf16>

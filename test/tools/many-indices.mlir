@@ -3,7 +3,7 @@
 // RUN: rm -rf %t && mkdir %t && cd %t
 // RUN: gradfuse-opt %s --gf-differentiate=entry=take | FileCheck %s --implicit-check-not=3000x70 --implicit-check-not=70x3000
 // RUN: gradfuse-opt %s --gf-differentiate=entry=top | FileCheck %s --implicit-check-not=3000x70 --implicit-check-not=70x3000
-// CHECK: gf.scatter_along
+// CHECK: gfk.scatter_along
 
 // DEFINE: %{check} = gradfuse-run %s --grad --check --tokens=3
 // RUN: %{check} --entry=take --device=cpu && %{check} --entry=take --device=sim

@@ -2,7 +2,7 @@
 // DEFINE: %{flags} =
 // DEFINE: %{prefix} =
 // DEFINE: %{check} = rm -rf %t && gradfuse-compile %s %{flags} --target=sm_90a --dump=%t --explain > %t.txt \
-// DEFINE:   && cat %t.txt %t/*product*.cu | FileCheck %s --check-prefix=%{prefix} \
+// DEFINE:   && cat %t.txt %t/*gemm*.cu | FileCheck %s --check-prefix=%{prefix} \
 // DEFINE:   && gradfuse-run %s %{flags} --device=sim --arch=sm_90a --check --tokens=300
 
 !x = tensor<?x72xbf16>

@@ -2,7 +2,7 @@
 
 #include "dialect/Graph/Signature.h"
 #include "dialect/Ops.h"
-#include "passes/Passes.h"
+#include "passes/Pipelines.h"
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/ShapeBinder.h"
@@ -30,8 +30,8 @@ struct Demands {
   /// For a weight, how many terms a sum has. It is scaled to keep sums near 1.
   int64_t fanIn = 1;
 
-  void limitTo(gf::Size size) {
-    if (!limit || size.factor < limit->factor)
+  void limitTo(const gf::Size &size) {
+    if (!limit || size.getHint() < limit->getHint())
       limit = size;
   }
 };
@@ -47,7 +47,7 @@ void gatherDemands(Value value, Demands &demands) {
             [&](Operation *op) { gatherDemands(op->getResult(0), demands); })
         .Case<gf::LinearOp, gf::GroupedGemmOp, gf::GroupedLinearOp>([&](auto) {
           if (position == 1)
-            demands.fanIn = sizeOf(1, -1).factor;
+            demands.fanIn = sizeOf(1, -1).getHint();
           if (!gf::isFloat(value)) {
             demands.isOffsets = true;
             demands.limitTo(sizeOf(0, 0));
@@ -125,11 +125,11 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
   const auto assumed = assignSymbols(data, options.tokens);
   GRADFUSE_TRY(assumed);
   GRADFUSE_TRY(binder.bindOrAssume(findRead(plan, given), *assumed));
-  auto valueOf = [&](gf::Size size) {
-    for (auto [name, value] : llvm::zip(data.symbols, binder.symbols()))
-      if (size.symbol && size.symbol.getValue() == name)
-        return size.factor * value;
-    return size.factor;
+  auto valueOf = [&](const gf::Size &size) {
+    return size.evaluate<int64_t>([&](gf::Symbol symbol) {
+      return binder.symbols()[llvm::find(data.symbols, symbol.name.strref()) -
+                              data.symbols.begin()];
+    });
   };
 
   Generator generator(options.seed);

@@ -1,7 +1,7 @@
 #include "tools/cli/Reference.h"
 
 #include "dialect/Ops.h"
-#include "passes/Passes.h"
+#include "passes/Pipelines.h"
 #include "runtime/core/Errors.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -13,14 +13,14 @@ namespace gradfuse::cli {
 namespace {
 
 LogicalResult differentiate(ModuleOp module, const CompileOptions &options) {
-  gf::DifferentiatePassOptions chosen;
+  gf::AppendBackwardPassOptions chosen;
   chosen.entry = options.entry;
   llvm::append_range(chosen.wrt, options.wrt);
   llvm::append_range(chosen.of, options.of);
   llvm::append_range(chosen.accumulate, options.accumulate);
-  PassManager manager(module.getContext());
-  manager.addPass(gf::createDifferentiatePass(chosen));
-  return manager.run(module);
+  return gf::runPasses(module, [&](OpPassManager &manager) {
+    gf::buildDifferentiatePipeline(manager, chosen);
+  });
 }
 
 /// That of a rounding to `value`'s type.
@@ -63,13 +63,13 @@ Result<Reference> Reference::load(const Source &source,
   if (failed(gf::prepare(module, options.entry)))
     return reference.program->error();
   FailureOr<gf::Entry> entry = gf::findEntry(module, options.entry);
-  if (succeeded(entry) && options.grad && !entry->backward) {
+  if (succeeded(entry) && options.grad && !entry->isDifferentiated()) {
     reference.forward = module.clone();
     if (failed(differentiate(module, options)))
       return reference.program->error();
     entry = gf::findEntry(module, options.entry);
   }
-  if (failed(entry))
+  if (failed(entry) || failed(gf::decompose(module, options.entry)))
     return reference.program->error();
   reference.entry = *entry;
 
@@ -77,7 +77,7 @@ Result<Reference> Reference::load(const Source &source,
   for (func::FuncOp func : {entry->forward, entry->backward}) {
     if (!func)
       continue;
-    gf::decomposeAll(func);
+
     for (unsigned i = 0; i < func.getNumArguments(); ++i) {
       std::string name = gf::getArgumentName(func, i);
       if (!gf::isSavedArgument(func, i) && seen.insert(name).second)

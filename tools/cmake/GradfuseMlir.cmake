@@ -11,22 +11,26 @@ else()
   set(GRADFUSE_MLIR_OPTIMIZATION $<$<CONFIG:Release>:-O1>)
 endif()
 
-# Builds `target` against the shared MLIR, with one precompiled header for all.
-function(gradfuse_use_mlir target)
+# Builds `target` against the shared MLIR and LLVM.
+function(gradfuse_use_llvm target)
   target_include_directories(${target} SYSTEM PRIVATE
     ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
   target_link_libraries(${target} PRIVATE
     "$<BUILD_INTERFACE:MLIR;LLVM>" $<INSTALL_INTERFACE:gradfuse::shared_mlir>)
-  if(TARGET gradfuse_mlir_pch)
-    target_precompile_headers(${target} REUSE_FROM gradfuse_mlir_pch)
-  endif()
   # A precompiled header serves executables only if they too are built as PIC.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${target} PRIVATE -fPIC ${GRADFUSE_MLIR_OPTIMIZATION})
 endfunction()
 
+# The same for a target that uses the dialects, with one precompiled header for all.
+function(gradfuse_use_mlir target)
+  gradfuse_use_llvm(${target})
+  target_precompile_headers(${target} REUSE_FROM gradfuse_mlir_pch)
+endfunction()
+
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/MlirPrecompiled.cpp CONTENT "")
 add_library(gradfuse_mlir_pch OBJECT ${PROJECT_BINARY_DIR}/MlirPrecompiled.cpp)
+add_dependencies(gradfuse_mlir_pch gradfuse_dialect_gen)
 target_include_directories(gradfuse_mlir_pch SYSTEM PRIVATE
   ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 set_target_properties(gradfuse_mlir_pch PROPERTIES POSITION_INDEPENDENT_CODE OFF)

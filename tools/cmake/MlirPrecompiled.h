@@ -1,5 +1,7 @@
-// The MLIR headers that nearly every compiler source needs, parsed once.
+// The headers that nearly every compiler source needs, parsed once.
 #pragma once
+
+#include "dialect/Kernel/KernelOps.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

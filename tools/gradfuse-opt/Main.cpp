@@ -1,8 +1,9 @@
-// mlir-opt for the gf dialect.
+// mlir-opt for the gf and gfk dialects.
 
 #include "dialect/Graph/Signature.h"
 #include "dialect/Ops.h"
 #include "lib/Driver/SourceText.h"
+#include "lib/Driver/Targets.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
@@ -12,8 +13,7 @@
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
-#include "passes/Passes.h"
-#include "passes/Pipeline.h"
+#include "passes/Pipelines.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/ToolOutputFile.h"
@@ -88,12 +88,12 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   registerTransformsPasses();
-  gf::registerGfPasses();
-  gf::registerPipeline();
+  gf::registerPassesAndPipelines();
   DialectRegistry registry;
-  registry.insert<gf::GfDialect, arith::ArithDialect, func::FuncDialect,
-                  math::MathDialect>();
+  registry.insert<gf::GfDialect, gf::GfkDialect, arith::ArithDialect,
+                  func::FuncDialect, math::MathDialect>();
   func::registerInlinerExtension(registry);
+  gradfuse::registerTargets(registry);
   auto [input, output] = registerAndParseCLIOptions(
       argc, argv, "gradfuse-opt: runs gradfuse's passes on IR\n", registry);
   return asMainReturnCode(run(input, output, registry));

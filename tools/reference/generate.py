@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes docs/ops.md and docs/passes.md from the TableGen records."""
+"""Writes the reference pages of the ops and the passes from the TableGen records."""
 
 import argparse
 import json
@@ -12,7 +12,13 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 NOTICE = "<!-- Generated from TableGen by `ninja -C build gradfuse-docs`. Do not edit. -->"
-TITLES = {"Moe": "Mixture of experts", "Index": "Indexing", "Custom": "Custom derivatives"}
+TITLES = {
+    "Checked": "Checked forms of trusted ops",
+    "Custom": "Custom derivatives",
+    "Index": "Indexing",
+    "Matmul": "Matrix products",
+    "Moe": "Mixture of experts",
+}
 
 Record = dict[str, Any]
 Records = dict[str, Record]
@@ -54,33 +60,42 @@ def spell_signature(records: Records, op: Record) -> str:
         is_attribute = "Attr" in records[constraint["def"]]["!superclasses"]
         spelling = spell_argument(records, constraint["def"], name)
         (attributes if is_attribute else operands).append(spelling)
-    text = f"gf.{op['opName']}({', '.join(operands)})"
+    text = f"{op['opName']}({', '.join(operands)})"
     return f"{text} {{{', '.join(attributes)}}}" if attributes else text
 
 
-def write_ops(records: Records) -> list[str]:
+def write_dialect(records: Records, dialect: str) -> list[str]:
+    prefix = records[dialect]["name"]
     families: dict[str, list[Record]] = {}
     for op in get_instances(records, "GF_Op"):
         family = get_position(op)[0].removesuffix("Ops.td")
-        families.setdefault(TITLES.get(family, family), []).append(op)
+        if op["opDialect"]["def"] == dialect:
+            families.setdefault(TITLES.get(family, family), []).append(op)
     index = ["| Family | Ops |", "|---|---|"]
     sections = []
     for title, ops in families.items():
-        links = " ".join(f"[`{op['opName']}`](#gf{op['opName']})" for op in ops)
+        links = " ".join(f"[`{op['opName']}`](#{prefix}{op['opName']})" for op in ops)
         index.append(f"| {title} | {links} |")
         sections.append(f"## {title}")
         for op in ops:
-            sections.append(f"### gf.{op['opName']}")
-            sections.append(f"`{spell_signature(records, op)}`: {op['summary']}")
+            sections.append(f"### {prefix}.{op['opName']}")
+            sections.append(f"`{prefix}.{spell_signature(records, op)}`: {op['summary']}")
             sections.append(get_prose(op))
     guide = "[language.md](language.md) has the syntax and the rules that all ops share."
-    return ["# Ops", get_prose(records["Gf_Dialect"]), guide, "\n".join(index), *sections]
+    return [get_prose(records[dialect]), guide, "\n".join(index), *sections]
 
 
 def write_passes(records: Records) -> list[str]:
-    blocks = ["# Passes", "Each runs alone: `gradfuse-opt FILE.mlir --PASS[=OPTIONS]`."]
+    blocks = [
+        "# Passes",
+        "Each pass runs alone, as `gradfuse-opt FILE.mlir --PASS[=OPTIONS]`, and checks that its "
+        "input\nhas the form that it needs. The [tutorial](tutorial.md#stages) lists the stages, "
+        "which run passes\nin order. Lists take commas, and options are separated by spaces:\n"
+        '`--gf-append-backward="wrt=x,w of=loss"`.',
+    ]
     for each in get_instances(records, "Pass"):
-        blocks += [f"## {each['argument']}", f"{each['summary']}.", get_prose(each)]
+        blocks += [f"## {each['argument']}", f"{each['summary']}. It takes {each['needs']}."]
+        blocks.append(get_prose(each))
         options = [records[option["def"]] for option in each["options"]]
         if options:
             rows = [f"| `{option['argument']}` | {option['description']} |" for option in options]
@@ -98,8 +113,10 @@ def main() -> int:
     def read(pattern: str) -> Records:
         return load(options.tblgen, options.includes, sorted(ROOT.glob(pattern)))
 
+    ops = read("dialect/*/*Ops.td")
     pages = {
-        "docs/ops.md": write_ops(read("dialect/*/*Ops.td")),
+        "docs/ops.md": ["# Ops", *write_dialect(ops, "Gf_Dialect")],
+        "docs/kernel-ops.md": ["# The compiler's own ops", *write_dialect(ops, "Gfk_Dialect")],
         "docs/passes.md": write_passes(read("passes/Passes.td")),
     }
     for name, blocks in pages.items():

@@ -138,7 +138,7 @@ def main() -> None:
     options = parser.parse_args()
 
     records = load(options.tblgen, options.includes, sorted(ROOT.glob("dialect/Graph/*Ops.td")))
-    ops = [op for op in get_instances(records, "GF_GraphOp") if "(internal)" not in op["summary"]]
+    ops = [op for op in get_instances(records, "GF_GraphOp") if op["isInPython"]]
     broadcasting = ["broadcast"] + [
         op["opName"] for op in ops if any(name in PEERS for _, name in op["arguments"]["args"])
     ]

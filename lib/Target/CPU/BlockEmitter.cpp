@@ -27,13 +27,14 @@ void BlockEmitter::bind(ValueRange scalars, ArrayRef<Lanes> lanes) {
     values[scalar] = each;
 }
 
-void BlockEmitter::forLanes(llvm::Value *begin, llvm::Value *end, Size extent,
+void BlockEmitter::forLanes(llvm::Value *begin, llvm::Value *end,
+                            const Size &extent,
                             function_ref<void(Lanes)> body) {
   llvm::Value *fullEnd = ir.CreateAnd(end, -kLanes);
-  if (!extent.isStatic() || extent.factor >= kLanes)
+  if (!extent.isStatic() || extent.getStatic() >= kLanes)
     cpu::emitLoop(ir, begin, fullEnd, kLanes,
                   [&](llvm::Value *first) { body({first, 1}); });
-  if (extent.factor % kLanes == 0)
+  if (extent.getFactor() % kLanes == 0)
     return;
   llvm::Value *isRagged = ir.CreateICmpSLT(fullEnd, end);
   cpu::emitIf(

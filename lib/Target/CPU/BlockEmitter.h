@@ -33,7 +33,7 @@ public:
   /// Calls `body` for the lanes of [begin, end), with the mask set for a last
   /// vector that is not full. `begin` is a multiple of `kLanes`, and `end` is
   /// one too or else is `extent`.
-  void forLanes(llvm::Value *begin, llvm::Value *end, Size extent,
+  void forLanes(llvm::Value *begin, llvm::Value *end, const Size &extent,
                 function_ref<void(Lanes)> body);
   /// The lanes that are live, or null if all are.
   llvm::Value *getMask() const { return mask; }
@@ -68,8 +68,8 @@ private:
   llvm::Value *mask = nullptr;
 };
 
-/// A result of an op of `arith` or `math`, or of `gf.round`, from operands that
-/// are all scalars or all vectors. Null if the op has no form here.
+/// A result of an op of `arith` or `math`, or of `gfk.round`, from operands
+/// that are all scalars or all vectors. Null if the op has no form here.
 llvm::Value *emitArithmetic(IrBuilder &ir, OpResult result,
                             ArrayRef<llvm::Value *> operands);
 llvm::Value *emitFloorDivide(IrBuilder &ir, llvm::Value *lhs, llvm::Value *rhs);

@@ -66,9 +66,9 @@ static void emitEpilogue(GemmOp op, KernelModule &module, BlockEmitter &emitter,
   llvm::Value *first = ir.CreateMul(strip, width);
   llvm::Value *last =
       module.min(ir.CreateAdd(first, width), module.getSize(columns));
-  Reductions reductions(ir, op.getReducers().getValue(),
+  Reductions reductions(module, op.getReducers().getValue(),
                         Reductions::Length::Strip);
-  Reductions maximum(ir, {ReducerAttr::get(op.getContext(), Reducer::Max)},
+  Reductions maximum(module, {ReducerAttr::get(op.getContext(), "max")},
                      Reductions::Length::Strip);
 
   cpu::emitLoop(ir, begin, parameters[2], 1, [&](llvm::Value *row) {

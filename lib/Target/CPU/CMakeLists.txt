@@ -4,11 +4,11 @@ add_library(gradfuse_cpu_emitter STATIC
   Arithmetic.cpp
   BlockEmitter.cpp
   Bodies.cpp
+  CpuTarget.cpp
   EmitKernel.cpp
   KernelModule.cpp
   Math.cpp
   Reductions.cpp
   Tasks.cpp)
-add_dependencies(gradfuse_cpu_emitter gradfuse_dialect_gen)
 target_link_libraries(gradfuse_cpu_emitter PUBLIC gradfuse_codegen)
 gradfuse_use_mlir(gradfuse_cpu_emitter)

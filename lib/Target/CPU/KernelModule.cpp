@@ -64,17 +64,18 @@ llvm::Value *KernelModule::getAddress(Value tensor) {
   return loadWord(found->second, ir.getPtrTy());
 }
 
-llvm::Value *KernelModule::getSize(Size size) {
+llvm::Value *KernelModule::getSize(const Size &size) {
   if (size.isStatic())
-    return ir.getInt64(size.factor);
+    return ir.getInt64(size.getStatic());
+  // LLVM makes use of the known factor.
+  const auto unit = SizeAttr::get(size.getSymbols().front().name.getContext(),
+                                  size / size.getFactor());
   const auto [found, isNew] =
-      places.try_emplace(size.symbol.getAsOpaquePointer(), arguments.size());
-  Size unit = size;
-  unit.factor = 1;
+      places.try_emplace(unit.getAsOpaquePointer(), arguments.size());
   if (isNew)
-    arguments.emplace_back(context.toExpr(unit));
+    arguments.emplace_back(context.toExpr(unit.getSize()));
   return ir.CreateMul(loadWord(found->second, ir.getInt64Ty()),
-                      ir.getInt64(size.factor));
+                      ir.getInt64(size.getFactor()));
 }
 
 llvm::Value *KernelModule::getZeros() {

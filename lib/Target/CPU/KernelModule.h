@@ -27,7 +27,7 @@ public:
               llvm::Type *result = nullptr);
 
   llvm::Value *getAddress(Value tensor);
-  llvm::Value *getSize(Size size);
+  llvm::Value *getSize(const Size &size);
   /// Memory that a load reads in place of a tensor when its guard is false.
   llvm::Value *getZeros();
   /// Whether nothing that the kernel stores can land in `tensor`.

@@ -8,21 +8,36 @@ static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// A softmax's maximum stays finite, so no step takes infinity from infinity.
 static constexpr double kLargest = std::numeric_limits<float>::max();
 
-Reductions::Reductions(IrBuilder &ir, ArrayRef<Attribute> reducers,
+Reductions::Reductions(KernelModule &module, ArrayRef<Attribute> reducers,
                        Length length, int64_t slots)
-    : ir(ir), slot(ir.getInt64(0)) {
+    : module(module), ir(module.ir), slot(ir.getInt64(0)) {
   const auto create = [&](llvm::Type *element) {
     llvm::Type *type = llvm::FixedVectorType::get(element, kLanes);
     return Variable{type, cpu::createLocal(ir, type, slots)};
   };
-  for (const Attribute reducer : reducers) {
+  for (const Attribute attribute : reducers) {
+    const auto reducer = cast<ReducerAttr>(attribute);
     State &state = states.emplace_back(State{
-        cast<ReducerAttr>(reducer).getValue(), create(ir.getFloatTy()),
+        reducer, nullptr, create(ir.getFloatTy()),
         create(length == Length::Long ? ir.getDoubleTy() : ir.getFloatTy())});
-    if (state.reducer == Reducer::Softmax && length == Length::Strip)
+    if (!reducer.isSum() && !reducer.isSoftmax())
+      state.combiner = reducer.buildCombiner();
+    if (reducer.isSoftmax() && length == Length::Strip)
       for (int64_t i = 0; i < cpu::kStripColumns; i += kLanes)
         state.kept.push_back(create(ir.getFloatTy()));
   }
+}
+
+/// The term that changes no total.
+static double getNeutralTerm(ReducerAttr reducer) {
+  return reducer.isSoftmax() ? -kInfinity : reducer.getIdentity();
+}
+
+llvm::Value *Reductions::combine(const State &state, llvm::Value *lhs,
+                                 llvm::Value *rhs) {
+  BlockEmitter emitter(module);
+  return emitter.toVector(
+      emitter.emitBlock(state.combiner->front(), {Lanes{lhs}, Lanes{rhs}})[0]);
 }
 
 llvm::Value *Reductions::load(Variable variable) {
@@ -35,23 +50,23 @@ void Reductions::store(Variable variable, llvm::Value *value) {
 }
 
 void Reductions::reset() {
-  for (const auto &[reducer, largest, sum, kept] : states) {
+  for (const auto &[reducer, combiner, total, sum, kept] : states) {
     for (const Variable term : kept)
       store(term, llvm::ConstantFP::get(term.type, -kInfinity));
-    if (reducer != Reducer::Max)
+    if (!combiner)
       store(sum, llvm::ConstantFP::get(sum.type, 0));
-    if (reducer != Reducer::Sum)
-      store(largest, llvm::ConstantFP::get(largest.type, reducer == Reducer::Max
-                                                             ? -kInfinity
-                                                             : -kLargest));
+    if (!reducer.isSum())
+      store(total,
+            llvm::ConstantFP::get(total.type, combiner ? reducer.getIdentity()
+                                                       : -kLargest));
   }
 }
 
 void Reductions::rebase(const State &state, llvm::Value *largest) {
-  llvm::Value *scale = emitExp(ir, ir.CreateFSub(load(state.largest), largest));
+  llvm::Value *scale = emitExp(ir, ir.CreateFSub(load(state.total), largest));
   scale = ir.CreateFPExt(scale, state.sum.type);
   store(state.sum, ir.CreateFMul(load(state.sum), scale));
-  store(state.largest, largest);
+  store(state.total, largest);
 }
 
 /// A softmax's maximum after one more term. A NaN shows in the sum instead.
@@ -66,24 +81,24 @@ void Reductions::add(BlockEmitter &emitter, ArrayRef<Lanes> terms) {
     const State &state = states[i];
     llvm::Value *term = emitter.toVector(terms[i]);
     if (llvm::Value *mask = emitter.getMask())
-      term = ir.CreateSelect(
-          mask, term,
-          llvm::ConstantFP::get(
-              term->getType(), state.reducer == Reducer::Sum ? 0 : -kInfinity));
-    if (state.reducer == Reducer::Max) {
-      store(state.largest, ir.CreateMaximum(load(state.largest), term));
-    } else if (state.reducer == Reducer::Sum) {
+      term =
+          ir.CreateSelect(mask, term,
+                          llvm::ConstantFP::get(term->getType(),
+                                                getNeutralTerm(state.reducer)));
+    if (state.combiner) {
+      store(state.total, combine(state, load(state.total), term));
+    } else if (state.reducer.isSum()) {
       store(state.sum, ir.CreateFAdd(load(state.sum),
                                      ir.CreateFPExt(term, state.sum.type)));
     } else if (!state.kept.empty()) {
-      store(state.largest, raise(ir, load(state.largest), term));
+      store(state.total, raise(ir, load(state.total), term));
       for (const Variable variable : state.kept) {
         llvm::Value *earlier = load(variable);
         store(variable, std::exchange(term, earlier));
       }
     } else {
       // A new maximum soon becomes rare, which leaves one exp for each term.
-      llvm::Value *largest = load(state.largest);
+      llvm::Value *largest = load(state.total);
       cpu::emitIf(ir, ir.CreateOrReduce(ir.CreateFCmpOGT(term, largest)),
                   [&] { rebase(state, raise(ir, largest, term)); });
       addExponential(state, term);
@@ -92,18 +107,18 @@ void Reductions::add(BlockEmitter &emitter, ArrayRef<Lanes> terms) {
 }
 
 void Reductions::addExponential(const State &state, llvm::Value *term) {
-  term = emitExp(ir, ir.CreateFSub(term, load(state.largest)));
+  term = emitExp(ir, ir.CreateFSub(term, load(state.total)));
   store(state.sum,
         ir.CreateFAdd(load(state.sum), ir.CreateFPExt(term, state.sum.type)));
 }
 
 SmallVector<Lanes> Reductions::getTotalsOfEachLane() {
   SmallVector<Lanes> totals;
-  for (const auto &[reducer, largest, sum, kept] : states) {
-    if (reducer != Reducer::Sum)
-      totals.push_back({load(largest)});
-    if (reducer != Reducer::Max)
-      totals.push_back({ir.CreateFPTrunc(load(sum), largest.type)});
+  for (const auto &[reducer, combiner, total, sum, kept] : states) {
+    if (!reducer.isSum())
+      totals.push_back({load(total)});
+    if (!combiner)
+      totals.push_back({ir.CreateFPTrunc(load(sum), total.type)});
   }
   return totals;
 }
@@ -120,18 +135,30 @@ static llvm::Value *sumLanes(IrBuilder &ir, llvm::Value *vector) {
   return ir.CreateExtractElement(vector, uint64_t{0});
 }
 
+llvm::Value *Reductions::combineLanes(const State &state) {
+  llvm::Value *vector = load(state.total);
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    const auto partners = llvm::map_to_vector(
+        llvm::seq<int>(kLanes), [&](int lane) { return lane ^ half; });
+    vector = combine(state, vector, ir.CreateShuffleVector(vector, partners));
+  }
+  return ir.CreateExtractElement(vector, uint64_t{0});
+}
+
 SmallVector<Lanes> Reductions::getTotalsOfAllLanes() {
   SmallVector<Lanes> totals;
   for (const State &state : states) {
-    if (state.reducer != Reducer::Sum)
-      totals.push_back({ir.CreateFPMaximumReduce(load(state.largest))});
+    if (state.combiner)
+      totals.push_back({combineLanes(state)});
+    if (state.reducer.isSoftmax())
+      totals.push_back({ir.CreateFPMaximumReduce(load(state.total))});
     if (!state.kept.empty())
-      store(state.largest, ir.CreateVectorSplat(kLanes, totals.back().value));
-    else if (state.reducer == Reducer::Softmax)
+      store(state.total, ir.CreateVectorSplat(kLanes, totals.back().value));
+    else if (state.reducer.isSoftmax())
       rebase(state, ir.CreateVectorSplat(kLanes, totals.back().value));
     for (const Variable term : state.kept)
       addExponential(state, load(term));
-    if (state.reducer != Reducer::Max)
+    if (!state.combiner)
       totals.push_back(
           {ir.CreateFPTrunc(sumLanes(ir, load(state.sum)), ir.getFloatTy())});
   }

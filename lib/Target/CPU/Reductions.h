@@ -14,7 +14,7 @@ public:
     Long, ///< Sums are in f64, so that their error does not grow.
   };
 
-  Reductions(IrBuilder &ir, ArrayRef<Attribute> reducers, Length length,
+  Reductions(KernelModule &module, ArrayRef<Attribute> reducers, Length length,
              int64_t slots = 1);
 
   /// Has the other methods act on this slot. At first they act on slot 0.
@@ -33,8 +33,12 @@ private:
     llvm::Value *memory = nullptr;
   };
   struct State {
-    Reducer reducer;
-    Variable largest, sum;
+    ReducerAttr reducer;
+    /// Null for a sum and a softmax, which use `sum`.
+    std::unique_ptr<Region> combiner;
+    /// What the combiner has given so far, or a softmax's maximum.
+    Variable total;
+    Variable sum;
     /// A softmax's terms over a strip, the latest first.
     SmallVector<Variable, 4> kept;
   };
@@ -44,6 +48,10 @@ private:
   void addExponential(const State &state, llvm::Value *term);
   void rebase(const State &state, llvm::Value *largest);
 
+  llvm::Value *combine(const State &state, llvm::Value *lhs, llvm::Value *rhs);
+  llvm::Value *combineLanes(const State &state);
+
+  KernelModule &module;
   IrBuilder &ir;
   SmallVector<State> states;
   llvm::Value *slot;

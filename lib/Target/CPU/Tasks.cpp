@@ -1,7 +1,6 @@
 // The kernel templates that are generated whole: rows and segments.
 #include "lib/Target/CPU/Reductions.h"
 #include "lib/Target/CPU/Templates.h"
-#include "passes/Support/OpClasses.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -18,7 +17,8 @@ static constexpr int64_t kNarrowRow = 4;
 static constexpr int64_t kSegmentTileColumns = 1024;
 
 /// Defines `task`, which calls `body` with its share of `items`.
-static void defineTask(KernelModule &module, Size items, int64_t itemsPerTask,
+static void defineTask(KernelModule &module, const Size &items,
+                       int64_t itemsPerTask,
                        function_ref<void(llvm::Value *begin, llvm::Value *end,
                                          llvm::Value *scratch)>
                            body) {
@@ -64,8 +64,8 @@ RowsEmitter::RowsEmitter(RowsOp op, KernelModule &module)
     if (auto sweep = dyn_cast<SweepOp>(step)) {
       const Size extent = sweep.getExtent().getSize();
       needsWholeRow |= sweep.getNumResults() != 0;
-      lanesAreRows &= extent.isStatic() && extent.factor <= kNarrowRow;
-      widest = std::max(widest, getTypicalValue(extent));
+      lanesAreRows &= extent.isStaticAtMost(kNarrowRow);
+      widest = std::max(widest, extent.getHint());
     } else if (auto select = dyn_cast<SelectTopOp>(step)) {
       lanesAreRows = false;
       widest = std::max<int64_t>(widest, select.getExtent());
@@ -84,8 +84,8 @@ RowsEmitter::RowsEmitter(RowsOp op, KernelModule &module)
 void RowsEmitter::emitSweep(SweepOp sweep, llvm::Value *piece) {
   Block &block = sweep.getRegion().front();
   const Size extent = sweep.getExtent().getSize();
-  Reductions reductions(ir, sweep.getReducers().getValue(),
-                        !extent.isStatic() || extent.factor > kShortSum
+  Reductions reductions(module, sweep.getReducers().getValue(),
+                        !extent.isStaticAtMost(kShortSum)
                             ? Reductions::Length::Long
                             : Reductions::Length::Short);
   reductions.reset();
@@ -102,8 +102,7 @@ void RowsEmitter::emitSweep(SweepOp sweep, llvm::Value *piece) {
     begin = ir.CreateMul(piece, share);
     end = module.min(ir.CreateAdd(begin, share), end);
   }
-  const bool isOneValue =
-      extent.isStatic() && extent.factor == 1 && sweep.getNumResults() == 0;
+  const bool isOneValue = extent == 1 && sweep.getNumResults() == 0;
   if (lanesAreRows || isOneValue)
     cpu::emitLoop(ir, begin, end, 1,
                   [&](llvm::Value *column) { visit({column}); });
@@ -212,8 +211,7 @@ void RowsEmitter::emitRow(Lanes row, llvm::Value *piece, llvm::Value *scratch) {
 }
 
 plan::Launch RowsEmitter::emit() {
-  Size items = op.getCount().getSize();
-  items.factor *= pieces;
+  const Size items = op.getCount().getSize() * pieces;
   const int64_t itemsPerTask =
       lanesAreRows
           ? kTaskElements / kNarrowRow
@@ -251,7 +249,7 @@ static void emitSegmentTile(SegmentsOp op, KernelModule &module,
   };
   llvm::Value *begin = getOffset(segment);
   llvm::Value *end = getOffset(ir.CreateAdd(segment, ir.getInt64(1)));
-  Reductions reduction(ir, op.getReducerAttr(), Reductions::Length::Long,
+  Reductions reduction(module, op.getReducerAttr(), Reductions::Length::Long,
                        kSegmentTileColumns / kLanes);
   const auto forColumns = [&](function_ref<void(Lanes)> body) {
     emitter.forLanes(first, last, Size{static_cast<int64_t>(op.getColumns())},
@@ -286,8 +284,7 @@ plan::Launch emitSegments(SegmentsOp op, KernelModule &module) {
   const int64_t tiles =
       std::max<int64_t>(1, llvm::divideCeil(columns, kSegmentTileColumns));
   const int64_t rows =
-      getTypicalValue(op.getRows().getSize()) / std::max<int64_t>(segments, 1) +
-      1;
+      op.getRows().getSize().getHint() / std::max<int64_t>(segments, 1) + 1;
   const int64_t itemsPerTask = llvm::divideCeil(
       kTaskElements,
       rows * std::clamp(columns, kLanes, kSegmentTileColumns) + kItemOverhead);

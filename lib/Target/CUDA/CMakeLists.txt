@@ -12,6 +12,7 @@ if(GRADFUSE_BUILD_COMPILER)
   add_library(gradfuse_emitter STATIC
     BlockPrinter.cpp
     Boxes.cpp
+    CudaTarget.cpp
     EmitKernel.cpp
     EmitGemm.cpp
     EmitTemplates.cpp
@@ -19,7 +20,6 @@ if(GRADFUSE_BUILD_COMPILER)
     RegisterBody.cpp
     Runs.cpp
     ScalarOps.cpp)
-  add_dependencies(gradfuse_emitter gradfuse_dialect_gen)
-  target_link_libraries(gradfuse_emitter PUBLIC gradfuse_codegen)
+  target_link_libraries(gradfuse_emitter PUBLIC gradfuse_codegen gradfuse_cuda_templates)
   gradfuse_use_mlir(gradfuse_emitter)
 endif()

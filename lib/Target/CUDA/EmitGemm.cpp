@@ -1,8 +1,8 @@
 // The methods of a GEMM's `Body`, as lib/Target/CUDA/Gemm.h describes them.
+#include "lib/Target/CUDA/CudaTarget.h"
 #include "lib/Target/CUDA/EmitKernel.h"
 #include "lib/Target/CUDA/Reducers.h"
 #include "lib/Target/CUDA/RegisterBody.h"
-#include "passes/Fusion/GemmProblem.h"
 
 namespace mlir::gf {
 
@@ -141,7 +141,7 @@ static cuda::GemmProblem poseProblem(GemmOp op, const KernelContext &context) {
 }
 
 FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
-                                const KernelContext &context, bool lean) {
+                                const CudaContext &context, bool lean) {
   cuda::GemmProblem problem = poseProblem(op, context);
   const bool hasWideRuns = problem.lanes > kLeanLanes;
   if (lean && hasWideRuns)

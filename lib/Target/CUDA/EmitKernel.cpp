@@ -1,5 +1,7 @@
 #include "lib/Target/CUDA/EmitKernel.h"
 
+#include "lib/Target/CUDA/Reducers.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -10,7 +12,7 @@ using gradfuse::cuda::Parameter;
 
 static FailureOr<std::vector<KernelStage>>
 emitStages(Operation *kernelTemplate, BlockPrinter &printer,
-           const KernelContext &context) {
+           const CudaContext &context) {
   using Stages = std::vector<KernelStage>;
   return TypeSwitch<Operation *, FailureOr<Stages>>(kernelTemplate)
       .Case([&](RowsOp op) { return Stages{emitRows(op, printer, context)}; })
@@ -27,7 +29,7 @@ emitStages(Operation *kernelTemplate, BlockPrinter &printer,
 
 /// Names the tensors that the `Body` loads or stores, and lists them.
 static std::vector<Parameter> nameTensors(KernelOp kernel,
-                                          const KernelContext &context,
+                                          const CudaContext &context,
                                           BlockPrinter &printer) {
   const auto outputs =
       ArrayRef(context.views).drop_front(kernel.getNumOperands());
@@ -57,15 +59,17 @@ static std::string declare(const Parameter &parameter) {
 
 /// The source up to the entry's name, and the rest.
 static std::pair<std::string, std::string>
-printSource(const KernelTemplate &kernelTemplate, ArrayRef<Parameter> fields,
-            StringRef methods) {
+printSource(KernelOp kernel, const KernelTemplate &kernelTemplate,
+            ArrayRef<Parameter> fields, StringRef methods) {
   std::string head;
   llvm::raw_string_ostream out(head);
   for (const StringRef header :
        {StringRef("common/access.cuh"), StringRef("common/reducers.cuh"),
         StringRef("common/status.cuh"), StringRef(kernelTemplate.header)})
     out << "#include \"" << header << "\"\n";
-  out << "\n" << kernelTemplate.declarations << "\nstruct Body {\n";
+  out << "\n"
+      << printCombiners(kernel) << kernelTemplate.declarations
+      << "\nstruct Body {\n";
   for (const Parameter &field : fields)
     out << "  " << declare(field) << ";\n";
   out << "\n";
@@ -100,8 +104,7 @@ static int findOrAddKernel(plan::PlanData &data, const std::string &title,
 }
 
 /// Prints the kernel again, with the fields and checks that `first` has found.
-static std::string printLeanSource(KernelOp kernel,
-                                   const KernelContext &context,
+static std::string printLeanSource(KernelOp kernel, const CudaContext &context,
                                    const BlockPrinter &first,
                                    ArrayRef<Parameter> fields,
                                    const std::string &name) {
@@ -113,13 +116,13 @@ static std::string printLeanSource(KernelOp kernel,
   nameTensors(kernel, context, printer);
   const FailureOr<KernelStage> stage = emitGemm(
       cast<GemmOp>(kernel.getTemplate()), printer, context, /*lean=*/true);
-  auto [head, tail] = printSource(stage->kernelTemplate, fields, methods);
+  auto [head, tail] =
+      printSource(kernel, stage->kernelTemplate, fields, methods);
   return head + name + tail;
 }
 
-FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
-                                                const KernelContext &context,
-                                                plan::PlanData &data) {
+FailureOr<std::vector<plan::Launch>>
+emitKernel(KernelOp kernel, const CudaContext &context, plan::PlanData &data) {
   std::string methods;
   llvm::raw_string_ostream stream(methods);
   BlockPrinter printer(stream);
@@ -148,7 +151,7 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
   std::vector<plan::Launch> launches;
   for (const KernelStage &stage : *stages) {
     const KernelTemplate &kernelTemplate = stage.kernelTemplate;
-    auto [head, tail] = printSource(kernelTemplate, fields, methods);
+    auto [head, tail] = printSource(kernel, kernelTemplate, fields, methods);
     plan::Launch &launch = launches.emplace_back(plan::Launch{
         .kernel = findOrAddKernel(data, kernel.getTitle().str() + stage.suffix,
                                   head, tail),

@@ -3,8 +3,13 @@
 #include "lib/Plan/KernelContext.h"
 #include "lib/Target/CUDA/BlockPrinter.h"
 #include "lib/Target/CUDA/KernelTemplate.h"
+#include "lib/Target/CUDA/Mechanisms.h"
 
 namespace mlir::gf {
+
+struct CudaContext : KernelContext {
+  gradfuse::cuda::Mechanisms mechanisms;
+};
 
 /// One launch of a kernel op. Only a sort has several.
 struct KernelStage {
@@ -22,12 +27,12 @@ KernelStage emitRows(RowsOp op, BlockPrinter &printer,
                      const KernelContext &context);
 KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer);
 FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
-                                const KernelContext &context, bool lean);
+                                const CudaContext &context, bool lean);
 std::vector<KernelStage> emitSort(SortOp op, BlockPrinter &printer,
                                   const KernelContext &context);
 
 /// The `KernelEmitter` of every GPU target.
 FailureOr<std::vector<plan::Launch>>
-emitKernel(KernelOp kernel, const KernelContext &context, plan::PlanData &data);
+emitKernel(KernelOp kernel, const CudaContext &context, plan::PlanData &data);
 
 } // namespace mlir::gf

@@ -33,8 +33,8 @@ static int64_t countRuns(Block &row) {
   int64_t most = 1;
   for (SweepOp sweep : row.getOps<SweepOp>()) {
     const Size extent = sweep.getExtent().getSize();
-    most = std::max(most, getTypicalValue(extent) /
-                              analyseSweep(sweep).chooseLanes(extent.factor));
+    most = std::max(most, extent.getHint() / analyseSweep(sweep).chooseLanes(
+                                                 extent.getFactor()));
   }
   for (SelectTopOp select : row.getOps<SelectTopOp>())
     most = std::max<int64_t>(most, select.getExtent() / 4);
@@ -57,8 +57,8 @@ static void printSweep(SweepOp sweep, int64_t teamThreads,
   Block &block = sweep.getRegion().front();
   const Size extent = sweep.getExtent().getSize();
   const RunAnalysis analysis = analyseSweep(sweep);
-  int64_t lanes = analysis.chooseLanes(extent.factor);
-  while (lanes > 1 && lanes * teamThreads >= 2 * getTypicalValue(extent))
+  int64_t lanes = analysis.chooseLanes(extent.getFactor());
+  while (lanes > 1 && lanes * teamThreads >= 2 * extent.getHint())
     lanes /= 2;
   // Unrolling keeps more loads in flight, which a long body does by itself.
   // In place, no load can pass the store before it, so more warps do better.
@@ -69,8 +69,8 @@ static void printSweep(SweepOp sweep, int64_t teamThreads,
   for (const Attribute reducer : sweep.getReducers())
     printer.line("{0} {1};", getReducerType(reducer),
                  reducers.emplace_back(printer.makeName("reducer")));
-  const bool fitsInt = !extent.symbol && extent.factor < (int64_t{1} << 30);
-  const std::string bound = fitsInt ? std::to_string(extent.factor)
+  const bool fitsInt = extent.isStaticAtMost((int64_t{1} << 30) - 1);
+  const std::string bound = fitsInt ? std::to_string(extent.getStatic())
                                     : printer.printSize(sweep.getExtent());
   printer.braces(
       formatv("team.sweep<{0}, {1}>({2}, [&]({3} column)", lanes, unroll, bound,

@@ -5,7 +5,10 @@
 
 namespace mlir::gf {
 
-StringRef getReducerType(Attribute reducer);
+std::string getReducerType(Attribute reducer);
+
+/// Defines the identity and the combiner of each reducer that `kernel` uses.
+std::string printCombiners(KernelOp kernel);
 
 /// Names `totals` after the fields of the reducers called `variables`.
 void nameTotals(BlockPrinter &printer, ArrayAttr reducers,

@@ -98,7 +98,7 @@ private:
     auto product = term.getDefiningOp<arith::MulFOp>();
     if (!product || !term.hasOneUse() ||
         block.getParent() != &op.getEpilogue() ||
-        cast<ReducerAttr>(op.getReducers()[reducer]).getValue() != Reducer::Sum)
+        !cast<ReducerAttr>(op.getReducers()[reducer]).isSum())
       return printer.getName(term);
     return printer.getName(product.getLhs()) + " * " +
            printer.getName(product.getRhs());

@@ -13,8 +13,10 @@ using llvm::formatv;
 
 StringRef getTypeName(Type type) {
   using gradfuse::DType;
-  const DType stored = type.isIndex() ? DType::I64 : getDType(type);
-  return gradfuse::info(stored).cudaValueName;
+  const std::optional<DType> stored =
+      type.isIndex() ? DType::I64 : findDType(type);
+  // An op on any other type has no form, and is refused for that.
+  return stored ? gradfuse::info(*stored).cudaValueName : "auto";
 }
 
 std::string printConstant(TypedAttr constant) {

@@ -107,9 +107,9 @@ func.func @f(%table: tensor<2xf32>, %ids: tensor<?xi32>) -> (tensor<?xf32> {gf.n
 // An internal op written by hand, with an index that nothing checked.
 // IN x: 1 2
 // IN i: 5
-// ERROR: gf.gather was given the index 5 that no gf.check had refused
+// ERROR: gfk.gather was given the index 5 that no gf.check had refused
 func.func @f(%x: tensor<2xf32>, %i: tensor<1xi32>) -> (tensor<1xf32> {gf.name = "y"}) {
-  %y = gf.gather %x, %i : (tensor<2xf32>, tensor<1xi32>) -> tensor<1xf32>
+  %y = gfk.gather %x, %i : (tensor<2xf32>, tensor<1xi32>) -> tensor<1xf32>
   return %y : tensor<1xf32>
 }
 
@@ -118,7 +118,7 @@ func.func @f(%x: tensor<2xf32>, %i: tensor<1xi32>) -> (tensor<1xf32> {gf.name = 
 // Sizes that must agree.
 // IN a: 1 2 3
 // IN b: 1 2
-// ERROR: input 'b': expected 3 rows, since 'a' has 3, found 2
+// ERROR: input 'b': expected 3 rows, since 'a' has 3, found 2 (gf.add at -:8:8 ties them)
 func.func @f(%a: tensor<?xf32>, %b: tensor<?xf32>) -> (tensor<?xf32> {gf.name = "y"}) {
   %y = gf.add %a, %b : tensor<?xf32>
   return %y : tensor<?xf32>

@@ -38,9 +38,9 @@ func.func @f(%x: tensor<?x1xf32> {gf.grad}, %w: tensor<3x1x1xf32> {gf.grad}, %b:
 // OUT groups: -2 -2
 func.func @f(%x: tensor<2x1xf32>, %w: tensor<1x1x1xf32>, %offsets: tensor<2xi32>)
     -> (tensor<2x1xf32> {gf.name = "y"}, tensor<1x1xf32> {gf.name = "sums"}, tensor<2xi32> {gf.name = "groups"}) {
-  %y = gf.matmul %x, %w, %offsets : (tensor<2x1xf32>, tensor<1x1x1xf32>, tensor<2xi32>) -> tensor<2x1xf32>
-  %sums = gf.segment_sum %x, %offsets : (tensor<2x1xf32>, tensor<2xi32>) -> tensor<1x1xf32>
-  %groups = gf.group_of_row %offsets : tensor<2xi32>
+  %y = gfk.matmul %x, %w, %offsets : (tensor<2x1xf32>, tensor<1x1x1xf32>, tensor<2xi32>) -> tensor<2x1xf32>
+  %sums = gfk.segment_sum %x, %offsets : (tensor<2x1xf32>, tensor<2xi32>) -> tensor<1x1xf32>
+  %groups = gfk.group_of_row %offsets : tensor<2xi32>
   return %y, %sums, %groups : tensor<2x1xf32>, tensor<1x1xf32>, tensor<2xi32>
 }
 

@@ -123,7 +123,7 @@ func.func @f(%x: tensor<3xf32> {gf.grad}, %i: tensor<3xi64>)
 func.func @f(%x: tensor<3x2xf32> {gf.grad}, %i: tensor<3x1xi32>)
     -> (tensor<3x1xf32> {gf.name = "y"}) {
   %e = gf.exp %x : tensor<3x2xf32>
-  %y = gf.gather_along %e, %i : (tensor<3x2xf32>, tensor<3x1xi32>) -> tensor<3x1xf32>
+  %y = gfk.gather_along %e, %i : (tensor<3x2xf32>, tensor<3x1xi32>) -> tensor<3x1xf32>
   return %y : tensor<3x1xf32>
 }
 
@@ -134,6 +134,6 @@ func.func @f(%x: tensor<3x2xf32> {gf.grad}, %i: tensor<3x1xi32>)
 // IN i: 1 -1 -2
 // OUT y: 8 -1 -2
 func.func @f(%x: tensor<2xi32>, %i: tensor<3xi32>) -> (tensor<3xi32> {gf.name = "y"}) {
-  %y = gf.gather %x, %i : (tensor<2xi32>, tensor<3xi32>) -> tensor<3xi32>
+  %y = gfk.gather %x, %i : (tensor<2xi32>, tensor<3xi32>) -> tensor<3xi32>
   return %y : tensor<3xi32>
 }

@@ -88,7 +88,7 @@ func.func @recompute(%x: tensor<?x3xbf16>) -> tensor<?x3xbf16> {
 }
 
 func.func @coarsen(%x: tensor<?x3xf32>) -> tensor<?x3xf32> {
-  %y = gf.coarsen %x : tensor<?x3xf32>
+  %y = gfk.coarsen %x : tensor<?x3xf32>
   return %y : tensor<?x3xf32>
 }
 
@@ -334,7 +334,7 @@ func.func @gather_along(%x: tensor<2x3xf32>) -> tensor<2x2xf32> {
 
 func.func @scatter_along(%x: tensor<2x3xf32>) -> tensor<2x4xf32> {
   %i = gf.constant dense<[[1, 1, 3], [-1, 2, 0]]> : tensor<2x3xi32>
-  %y = gf.scatter_along %x, %i : (tensor<2x3xf32>, tensor<2x3xi32>) -> tensor<2x4xf32>
+  %y = gfk.scatter_along %x, %i : (tensor<2x3xf32>, tensor<2x3xi32>) -> tensor<2x4xf32>
   return %y : tensor<2x4xf32>
 }
 

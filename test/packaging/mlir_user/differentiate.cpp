@@ -1,6 +1,6 @@
-// differentiate FILE.mlir: another MLIR project, using the dialect and a pass.
+// differentiate FILE.mlir: another MLIR project, using the dialect and a stage.
 #include "dialect/Ops.h"
-#include "passes/Passes.h"
+#include "passes/Pipelines.h"
 
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
@@ -12,7 +12,7 @@ int main(int argc, char **argv) {
   context.loadDialect<mlir::gf::GfDialect>();
   auto module = mlir::parseSourceFile<mlir::ModuleOp>(argv[1], &context);
   mlir::PassManager manager(&context);
-  manager.addPass(mlir::gf::createDifferentiatePass());
+  mlir::gf::buildDifferentiatePipeline(manager);
   if (!module || failed(manager.run(*module)))
     return 1;
   module->print(llvm::outs());

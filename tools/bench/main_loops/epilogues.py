@@ -25,11 +25,11 @@ class Epilogue:
 
 
 EPILOGUES = [
-    Epilogue("Plain", LAYER, "product_grouped_gemm", 2),
+    Epilogue("Plain", LAYER, "gemm_grouped_gemm", 2),
     Epilogue("Plain, of a weight's gradient", LAYER, "wgrad_grouped_gemm", 2),
-    Epilogue("SwiGLU", LAYER, "product_grouped_gemm_silu_mul", 6),
-    Epilogue("dH", LAYER, "product_.*silu_mul_moe_combine", 25),
-    Epilogue("Log-sum-exp", HEAD, "product_linear_cross_entropy", 8),
+    Epilogue("SwiGLU", LAYER, "gemm_grouped_gemm_silu_mul", 6),
+    Epilogue("dH", LAYER, "gemm_.*silu_mul_moe_combine", 25),
+    Epilogue("Log-sum-exp", HEAD, "gemm_linear_cross_entropy", 8),
 ]
 
 

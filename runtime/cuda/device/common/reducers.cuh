@@ -7,33 +7,37 @@
 
 namespace gf {
 
-struct Sum {
-  float total = 0.0F;
+/// `Combiner` has the static methods `identity()` and `combine(lhs, rhs)`.
+template <class Combiner>
+struct Fold {
+  float total = Combiner::identity();
 
-  __device__ static float neutralTerm() { return 0.0F; }
+  __device__ static float neutralTerm() { return Combiner::identity(); }
   template <int N>
   __device__ void add(const float (&values)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      total += values[i];
+      total = Combiner::combine(total, values[i]);
   }
-  __device__ void merge(const Sum &other) { total += other.total; }
-};
-
-struct Max {
-  float total = -infinity();
-
-  __device__ static float neutralTerm() { return -infinity(); }
-  template <int N>
-  __device__ void add(const float (&values)[N]) {
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      total = maximum(total, values[i]);
-  }
-  __device__ void merge(const Max &other) {
-    total = maximum(total, other.total);
+  __device__ void merge(const Fold &other) {
+    total = Combiner::combine(total, other.total);
   }
 };
+
+struct Plus {
+  __device__ static float identity() { return 0.0F; }
+  __device__ static float combine(float lhs, float rhs) { return lhs + rhs; }
+};
+using Sum = Fold<Plus>;
+
+struct Larger {
+  __device__ static float identity() { return -infinity(); }
+  __device__ static float combine(float lhs, float rhs) {
+    return maximum(lhs, rhs);
+  }
+};
+
+using Max = Fold<Larger>;
 
 /// A softmax's maximum and its sum of exp(x - maximum), in one pass. The
 /// maximum stays finite, so that no step takes infinity from infinity.

@@ -1,0 +1,6 @@
+// All that a family's file needs to define its ops.
+#pragma once
+
+#include "dialect/Interfaces/Gradients.h"
+#include "dialect/Interfaces/Rules.h"
+#include "dialect/Interfaces/ScalarBuilder.h"

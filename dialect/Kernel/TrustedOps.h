@@ -1,0 +1,24 @@
+// What the trusted ops share with the checked ops that decompose into them.
+#pragma once
+
+#include "dialect/Graph/Builder.h"
+#include "dialect/Interfaces/Rules.h"
+
+namespace mlir::gf {
+
+void stateGatherRules(Rules &rules, const Named &source, const Named &index,
+                      const Named &result);
+void stateAlongRules(Rules &rules, const Named &source, const Named &index,
+                     const Named &result);
+// These take the operands and results of `op` in the trusted op's order.
+void stateSortRules(Rules &rules, Operation *op, int64_t numKeys);
+void stateGroupOfRowRules(Rules &rules, Operation *op);
+void stateSegmentSumRules(Rules &rules, Operation *op);
+void stateMatmulRules(Rules &rules, Operation *op, bool transposeLhs,
+                      bool transposeRhs);
+
+/// The transpose of a gather along the last axis, of `width` columns: each
+/// column sums the cotangents of the indices that name it.
+Value spreadAlong(GraphBuilder &g, Value dy, Value index, const Size &width);
+
+} // namespace mlir::gf

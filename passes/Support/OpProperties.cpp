@@ -1,0 +1,147 @@
+#include "passes/Support/OpProperties.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::gf {
+
+bool canStandInGraph(Operation *op) {
+  return isa<GraphOpInterface, LaunchOpInterface, FusionOp>(op) ||
+         (op->hasTrait<OpTrait::IsTerminator>() &&
+          (isa<func::ReturnOp>(op) || !isa<func::FuncOp>(op->getParentOp())));
+}
+
+SmallVector<int64_t> getReducedAxes(Operation *op) {
+  SmallVector<int64_t> axes(cast<ReductionOpInterface>(op).getAxes());
+  llvm::sort(axes);
+  return axes;
+}
+
+Size getReducedSize(Operation *op) {
+  Size size = 1;
+  for (const int64_t axis : cast<ReductionOpInterface>(op).getAxes())
+    size = size * getSize(op->getOperand(0), axis);
+  return size;
+}
+
+bool isContraction(Operation *op) {
+  return isa<LinearOpInterface>(op) && !isa<PointwiseOpInterface>(op) &&
+         !op->hasTrait<MovesElements>() &&
+         hasAxisOfKind(getIndexingMap(op->getOpOperand(0)),
+                       AxisMap::Kind::Whole);
+}
+
+bool isReducedAlongColumns(OpOperand &use) {
+  Operation *op = use.getOwner();
+  if (auto pick = dyn_cast<GatherAlongOp>(op))
+    return &use == &pick.getSourceMutable() && isFloat(pick) &&
+           getSize(pick.getResult(), -1) == 1;
+  return hasReducer(op) && getRank(use.get()) > 0 &&
+         getIndexingMap(use) ==
+             getIdentityMapExcept(use.get(), -1, AxisMap::whole());
+}
+
+bool isElemental(Operation *op) {
+  if (isa<ReductionOpInterface>(op))
+    return getReducedSize(op).isStaticAtMost(kMaxUnrolledTerms);
+  if (auto constant = dyn_cast<ConstantOp>(op))
+    return constant.getValue().isSplat() || constant.getValue().empty();
+  return op->hasTrait<Elemental>() && !op->hasTrait<Stored>();
+}
+
+bool needsOperandsInMemory(Operation *op) {
+  return isa<ChunksOp>(op) || (op->hasTrait<OpTrait::IsTerminator>() &&
+                               !isa<FusionOp>(op->getParentOp()));
+}
+
+bool isRowMember(Operation *op) {
+  return isa<IndexingOpInterface>(op) && !isElemental(op) &&
+         !op->hasTrait<HasEpilogue>();
+}
+
+bool isSamePosition(OpOperand &use) {
+  Operation *op = use.getOwner();
+  return (broadcasts(op) || isa<ReshapeOp>(op)) &&
+         getNumElements(use.get()) == getNumElements(op->getResult(0));
+}
+
+llvm::SetVector<Value> followPositions(Value start) {
+  llvm::SetVector<Value> values;
+  values.insert(start);
+  for (size_t i = 0; i < values.size(); ++i)
+    for (OpOperand &use : Value(values[i]).getUses())
+      if (isSamePosition(use))
+        values.insert(use.getOwner()->getResult(0));
+  return values;
+}
+
+Size getSharedRows(OpOperand &use) {
+  if (isSamePosition(use))
+    return getNumElements(use.get());
+  Operation *op = use.getOwner();
+  if (!isa<IndexingOpInterface>(op))
+    return 1;
+  const SmallVector<Size> own = getSizes(use.get());
+  const SmallVector<Size> result = getSizes(op->getResult(0));
+  const size_t added = broadcasts(op) ? result.size() - own.size() : 0;
+  if (getNumElements(ArrayRef(result).take_front(added)) != 1)
+    return 1;
+  Size rows = 1;
+  for (auto [axis, entry] : llvm::enumerate(getIndexingMap(use))) {
+    if (entry != AxisMap::read(static_cast<int64_t>(axis + added)) ||
+        own[axis] != result[axis + added])
+      break;
+    rows = rows * own[axis];
+  }
+  return rows;
+}
+
+bool isStridedView(Operation *op) {
+  return op->hasTrait<View>() && isa<IndexingOpInterface>(op) &&
+         !broadcasts(op);
+}
+
+Value stripReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getX();
+  return value;
+}
+
+Value stripConverts(Value value) {
+  while (auto convert = value.getDefiningOp<ConvertOp>())
+    value = convert.getX();
+  return value;
+}
+
+Value stripWidening(Value value) {
+  for (Operation *op = value.getDefiningOp();
+       op && op->hasTrait<Converts>() && getElementType(value).isF32() &&
+       isFloat(op->getOperand(0));
+       op = value.getDefiningOp())
+    value = op->getOperand(0);
+  return value;
+}
+
+std::optional<double> matchNumber(Value value) {
+  auto constant = stripWidening(value).getDefiningOp<ConstantOp>();
+  if (!constant || !isFloat(value) || !constant.getValue().isSplat())
+    return std::nullopt;
+  return constant.getValue().getSplatValue<FloatAttr>().getValueAsDouble();
+}
+
+void eraseIdentities(Operation *root,
+                     function_ref<bool(Operation *)> isIdentity) {
+  root->walk([&](Operation *op) {
+    if (!isIdentity(op))
+      return;
+    op->replaceAllUsesWith(op->getOperands());
+    op->erase();
+  });
+}
+
+void eraseDeadOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+} // namespace mlir::gf

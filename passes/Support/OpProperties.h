@@ -1,0 +1,93 @@
+// What the passes work out from ops' interfaces and traits.
+#pragma once
+
+#include "dialect/Graph/Origin.h"
+#include "dialect/Kernel/KernelOps.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace mlir::gf {
+
+/// A reduction of at most this many terms is written out term by term.
+constexpr int64_t kMaxUnrolledTerms = 32;
+
+/// Whether `op` may stand in a function that has no calls.
+bool canStandInGraph(Operation *op);
+
+// Reductions
+
+/// Whether `op` has a reducer: a reduction, or gf.softmax_stats.
+inline bool hasReducer(Operation *op) {
+  return isa<ReductionOpInterface, SoftmaxStatsOp>(op);
+}
+/// For an op with the reduction interface: its axes, sorted, and the terms
+/// behind one result.
+SmallVector<int64_t> getReducedAxes(Operation *op);
+Size getReducedSize(Operation *op);
+/// Whether `op` is linear and sums over a whole axis, as a matmul does.
+bool isContraction(Operation *op);
+/// Whether `use` is reduced along its last axis alone, to one value a row.
+/// Picking one of a row's floats counts as that.
+bool isReducedAlongColumns(OpOperand &use);
+
+// Where values live
+
+/// Whether one thread can compute any one element of the result on its own,
+/// which lets every consumer do so in place of a load.
+bool isElemental(Operation *op);
+inline bool isInMemory(Value value) {
+  Operation *op = value.getDefiningOp();
+  return !op || !isElemental(op);
+}
+/// Whether `op` is a loop or ends a graph, and so cannot compute its operands.
+bool needsOperandsInMemory(Operation *op);
+/// Whether a row kernel writes `op`'s results.
+bool isRowMember(Operation *op);
+
+// Positions
+
+/// Whether the result's element at each position needs only `use`'s element at
+/// that position, counted in row-major order.
+bool isSamePosition(OpOperand &use);
+/// `start`, and the values that follow from it position by position.
+llvm::SetVector<Value> followPositions(Value start);
+/// The most equal blocks into which `use` and its owner's results can be cut,
+/// along their leading axes, so that block i needs only block i.
+Size getSharedRows(OpOperand &use);
+/// Whether `op` lines its operands up with its result as NumPy does.
+inline bool broadcasts(Operation *op) {
+  return isa<PointwiseOpInterface, BroadcastOp>(op);
+}
+/// Whether `op` only slices or reorders the axes of its operand.
+bool isStridedView(Operation *op);
+
+// Values
+
+Value stripReshapes(Value value);
+/// Looks through the compiler's conversions, and so through their roundings.
+Value stripConverts(Value value);
+/// Looks through conversions that change no value.
+Value stripWidening(Value value);
+/// The value of every element, if `value` is such a float constant.
+std::optional<double> matchNumber(Value value);
+
+inline bool isSameAlongRow(Value value) {
+  return getRank(value) == 0 || getSize(value, -1) == 1;
+}
+inline int64_t getTypicalElements(Value tensor) {
+  return getNumElements(tensor).getHint();
+}
+inline int64_t getTypicalBytes(Value tensor) {
+  return getTypicalElements(tensor) * getElementBytes(tensor);
+}
+/// The last axis must be static.
+inline int64_t getNumColumns(Value tensor) {
+  return getSize(tensor, -1).getStatic();
+}
+
+/// Replaces each op that `isIdentity` accepts by its operand.
+void eraseIdentities(Operation *root,
+                     function_ref<bool(Operation *)> isIdentity);
+void eraseDeadOps(Block &block);
+
+} // namespace mlir::gf
