@@ -195,6 +195,26 @@ void RsqrtOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), g.mul(scaled, g.mul(g.mul(y, y), y)));
 }
 
+// sin and cos
+
+Value SinOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::SinOp>(operands[0]);
+}
+
+void SinOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.mul(dy, g.unary<CosOp>(g.widen(getX()))));
+}
+
+Value CosOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::CosOp>(operands[0]);
+}
+
+void CosOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.neg(g.mul(dy, g.unary<SinOp>(g.widen(getX())))));
+}
+
 // compare
 
 void CompareOp::stateRules(Rules &rules) {

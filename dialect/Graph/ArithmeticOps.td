@@ -34,6 +34,8 @@ def GF_LogOp : GF_UnaryOp<"log", "ln(x)", "dy / x">;
 def GF_Log1pOp : GF_UnaryOp<"log1p", "ln(1 + x)", "dy / (1 + x)">;
 def GF_SqrtOp : GF_UnaryOp<"sqrt", "sqrt(x)", "dy / (2 * y)">;
 def GF_RsqrtOp : GF_UnaryOp<"rsqrt", "1 / sqrt(x)", "-dy * y^3 / 2">;
+def GF_SinOp : GF_UnaryOp<"sin", "sin(x)", "dy * cos(x)">;
+def GF_CosOp : GF_UnaryOp<"cos", "cos(x)", "-dy * sin(x)">;
 
 def GF_CompareOp : GF_PointwiseOp<"compare"> {
   let summary = "Compares elements";
