@@ -75,6 +75,18 @@ void MaxOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   buildExtremumVjp(g, grads, *this);
 }
 
+// min
+
+float MinOp::getIdentity() { return INFINITY; }
+
+Value MinOp::buildCombiner(ScalarBuilder &s, Value lhs, Value rhs) {
+  return s.create<arith::MinimumFOp>(lhs, rhs);
+}
+
+void MinOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  buildExtremumVjp(g, grads, *this);
+}
+
 // softmax_stats
 
 void SoftmaxStatsOp::stateRules(Rules &rules) {

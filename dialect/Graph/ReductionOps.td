@@ -38,6 +38,11 @@ def GF_MaxOp : GF_ReductionOp<"max", "The largest element over `axes`; -inf " #
   let summary = "The maximum over axes";
 }
 
+def GF_MinOp : GF_ReductionOp<"min", "The smallest element over `axes`; inf " #
+    "over nothing. NaN wins, and ties share the gradient equally."> {
+  let summary = "The minimum over axes";
+}
+
 def GF_SoftmaxStatsOp : GF_GraphOp<"softmax_stats",
     [GF_Indexing, DeclareOpInterfaceMethods<GF_VjpOpInterface, ["isDifferentiable"]>]> {
   let isInPython = 0;
