@@ -11,6 +11,12 @@ find_package(nanobind CONFIG REQUIRED)
 # With PYTHONPATH=build/python the package imports as it does when installed.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/gradfuse)
 file(MAKE_DIRECTORY ${package})
+file(GLOB links ${package}/*.py)
+foreach(link IN LISTS links)
+  if(NOT EXISTS ${link}) # Its module has been deleted.
+    file(REMOVE ${link})
+  endif()
+endforeach()
 file(GLOB modules CONFIGURE_DEPENDS gradfuse/*.py gradfuse/py.typed)
 foreach(module IN LISTS modules)
   cmake_path(GET module FILENAME name)
