@@ -16,6 +16,7 @@ add_library(gradfuse_runtime STATIC
   core/DLPack.cpp
   core/Device.cpp
   core/Dim.cpp
+  core/Element.cpp
   core/Enqueue.cpp
   core/Executable.cpp
   core/Executor.cpp

@@ -41,6 +41,10 @@ public:
   /// or the host. Waits for `stream` if either is on the host.
   Result<void> copy(const Tensor &from, const Tensor &to,
                     Stream stream = nullptr) const;
+  /// Sets each element of a dense tensor on this device, in stream order and
+  /// without waiting. A float type rounds `value`; any other must hold it.
+  Result<void> fill(const Tensor &tensor, double value,
+                    Stream stream = nullptr) const;
   /// A copy on this device.
   Result<Tensor> upload(const Tensor &tensor, Stream stream = nullptr) const;
   /// A copy on the host.

@@ -106,7 +106,11 @@ public:
 
   virtual Result<void> copy(Address to, Address from, int64_t bytes,
                             Direction direction, Stream stream) const = 0;
-  virtual Result<void> zero(Address to, int64_t bytes, Stream stream) const = 0;
+  virtual Result<void> setBytes(Address to, uint8_t value, int64_t count,
+                                Stream stream) const = 0;
+  /// `to` is aligned to a word.
+  virtual Result<void> setWords(Address to, uint32_t value, int64_t count,
+                                Stream stream) const = 0;
 
   virtual Result<Queue> queueOf(Stream stream) const = 0;
   virtual Result<void> synchronize(Stream stream) const = 0;

@@ -2,6 +2,7 @@
 
 #include "runtime/core/Access.h"
 #include "runtime/core/Backend.h"
+#include "runtime/core/Element.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Executor.h"
 #include "runtime/core/Graph.h"
@@ -9,12 +10,15 @@
 #include "runtime/core/ShapeBinder.h"
 #include "runtime/cuda/CudaBackend.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
 namespace gradfuse {
 namespace {
 
+using runtime::Address;
 using runtime::addressOf;
 using runtime::Backend;
 using runtime::Direction;
@@ -31,16 +35,41 @@ Result<void> checkCopyable(const Tensor &tensor, Place device) {
   return {};
 }
 
-Result<void> copyOnDevice(const Backend &backend, const Tensor &from,
-                          const Tensor &to, Stream stream) {
+/// Has `issue` put work on the stream, which `tensors` then outlive.
+Result<void> issueOn(const Backend &backend, Stream stream,
+                     std::initializer_list<const Tensor *> tensors,
+                     const auto &issue) {
   const auto queue = Graph::queueFor(backend, stream);
   GRADFUSE_TRY(queue);
   if (queue->graph)
-    for (const Tensor *tensor : {&from, &to})
+    for (const Tensor *tensor : tensors)
       queue->graph->keep(tensor->owner);
-  GRADFUSE_TRY(backend.copy(addressOf(to.data), addressOf(from.data),
-                            from.byteSize(), Direction::OnDevice, stream));
+  GRADFUSE_TRY(issue());
   return queue->graph ? Result<void>() : backend.noteWork(*queue);
+}
+
+/// Repeats the eight bytes of `pattern`. A memset repeats one byte or one
+/// aligned word, so a longer period is set once and then doubled by copies.
+Result<void> repeatPattern(const Backend &backend, Address to, int64_t bytes,
+                           uint64_t pattern, Stream stream) {
+  static_assert(std::endian::native == std::endian::little);
+  const int64_t unit = to % 4 == 0 && bytes % 4 == 0 ? 4 : 1;
+  const auto set = [&](int64_t offset, int64_t count) {
+    const uint64_t value = pattern >> 8 * offset;
+    return unit == 4 ? backend.setWords(to + offset, value, count, stream)
+                     : backend.setBytes(to + offset, value, count, stream);
+  };
+  int period = unit;
+  while (std::rotr(pattern, 8 * period) != pattern)
+    period *= 2;
+  if (period == unit)
+    return set(0, bytes / unit);
+  for (int64_t offset = 0; offset < period; offset += unit)
+    GRADFUSE_TRY(set(offset, 1));
+  for (int64_t done = period; done < bytes; done *= 2)
+    GRADFUSE_TRY(backend.copy(to + done, to, std::min(done, bytes - done),
+                              Direction::OnDevice, stream));
+  return {};
 }
 
 Result<void> copyBytes(const Backend &backend, const Tensor &from,
@@ -55,7 +84,10 @@ Result<void> copyBytes(const Backend &backend, const Tensor &from,
     return {};
   }
   if (!fromHost && !toHost)
-    return copyOnDevice(backend, from, to, stream);
+    return issueOn(backend, stream, {&from, &to}, [&] {
+      return backend.copy(addressOf(to.data), addressOf(from.data),
+                          from.byteSize(), Direction::OnDevice, stream);
+    });
   GRADFUSE_TRY(
       backend.copy(addressOf(to.data), addressOf(from.data), from.byteSize(),
                    toHost ? Direction::ToHost : Direction::ToDevice, stream));
@@ -131,6 +163,32 @@ Result<void> Device::copy(const Tensor &from, const Tensor &to,
     if (from.elementCount() > 0)
       GRADFUSE_TRY(copyBytes(*backend, from, to, stream));
     return to.place.kind == Place::Kind::Host ? poll() : Result<void>();
+  });
+}
+
+Result<void> Device::fill(const Tensor &tensor, double value,
+                          Stream stream) const {
+  return guarded([&]() -> Result<void> {
+    if (tensor.place != place())
+      return invalidArgument("the tensor to fill: expected one in ",
+                             runtime::toString(place()), ", found one in ",
+                             runtime::toString(tensor.place));
+    if (const auto valid = checkCopyable(tensor, place()); !valid)
+      return about("the tensor to fill", valid.error());
+    const Result<uint64_t> element = encodeElement(tensor.type, value);
+    GRADFUSE_TRY(element);
+    uint64_t pattern = *element;
+    for (int64_t bits = 8 * byteWidth(tensor.type); bits < 64; bits *= 2)
+      pattern |= pattern << bits;
+    tensor.version.bump();
+    if (tensor.elementCount() == 0)
+      return {};
+    const Backend::Scope scope(*backend);
+    GRADFUSE_TRY(scope);
+    return issueOn(*backend, stream, {&tensor}, [&] {
+      return repeatPattern(*backend, addressOf(tensor.data), tensor.byteSize(),
+                           pattern, stream);
+    });
   });
 }
 

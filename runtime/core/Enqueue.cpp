@@ -80,7 +80,7 @@ Result<void> enqueue(const plan::Phase &phase, const PhaseCall &call) {
     const auto [offset, bytes] = call.placement.stagingOf(staged.tensor);
     const Address dense = call.workspace + offset;
     if (staged.zero)
-      GRADFUSE_TRY(call.backend.zero(dense, bytes, call.stream));
+      GRADFUSE_TRY(call.backend.setBytes(dense, 0, bytes, call.stream));
     if (staged.copyIn)
       GRADFUSE_TRY(call.kernels.copy(
           packing(*call.arguments[staged.tensor], dense), call.stream));

@@ -6,6 +6,7 @@
 #include "runtime/cpu/CpuKernels.h"
 #include "runtime/cpu/ThreadPool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -58,8 +59,14 @@ public:
     std::memcpy(toPointer(to), toPointer(from), bytes);
     return {};
   }
-  Result<void> zero(Address to, int64_t bytes, Stream) const override {
-    std::memset(toPointer(to), 0, bytes);
+  Result<void> setBytes(Address to, uint8_t value, int64_t count,
+                        Stream) const override {
+    std::memset(toPointer(to), value, count);
+    return {};
+  }
+  Result<void> setWords(Address to, uint32_t value, int64_t count,
+                        Stream) const override {
+    std::fill_n(static_cast<uint32_t *>(toPointer(to)), count, value);
     return {};
   }
 

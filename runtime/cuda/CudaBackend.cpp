@@ -128,9 +128,16 @@ public:
                         "copy on the GPU");
   }
 
-  Result<void> zero(Address to, int64_t bytes, Stream stream) const override {
-    return driver.check(driver.callMemsetD8Async(to, 0, bytes, stream),
-                        "clear memory");
+  Result<void> setBytes(Address to, uint8_t value, int64_t count,
+                        Stream stream) const override {
+    return driver.check(driver.callMemsetD8Async(to, value, count, stream),
+                        "fill memory");
+  }
+
+  Result<void> setWords(Address to, uint32_t value, int64_t count,
+                        Stream stream) const override {
+    return driver.check(driver.callMemsetD32Async(to, value, count, stream),
+                        "fill memory");
   }
 
   Result<Queue> queueOf(Stream stream) const override {

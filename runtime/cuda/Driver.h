@@ -42,6 +42,7 @@
   X(MemcpyDtoDAsync, 3020)                                                     \
   X(MemcpyDtoHAsync, 3020)                                                     \
   X(MemcpyHtoDAsync, 3020)                                                     \
+  X(MemsetD32Async, 3020)                                                      \
   X(MemsetD8Async, 3020)                                                       \
   X(ModuleGetFunction, 2000)                                                   \
   X(ModuleLoadData, 2000)                                                      \

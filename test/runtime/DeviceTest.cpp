@@ -2,6 +2,9 @@
 #include "runtime/core/Errors.h"
 #include "test/runtime/OnSimulator.h"
 
+#include <cmath>
+#include <cstring>
+
 namespace gradfuse::test {
 namespace {
 
@@ -129,6 +132,78 @@ TEST_F(Devices, RefuseBadAllocationsAndCopies) {
   EXPECT_ERROR(device.copy(viewOf(a, 0, {4}), viewOf(a, 4, {4})),
                InvalidArgument, "overlaps");
   EXPECT_ERROR(device.download(viewOf(a, 0, {4}, {2})), InvalidArgument,
+               "strided");
+}
+
+template <typename T>
+void expectFilled(const Device &device, DType type, double value, T expected) {
+  constexpr int64_t kBytes = 128, kWidth = sizeof(T);
+  for (const int64_t offset : {0, 1, 2, 4}) {
+    for (const int64_t count : {0, 1, 6, 13}) {
+      std::vector<uint8_t> bytes(kBytes, 0xab);
+      const Tensor whole = upload(device, DType::I1, {kBytes}, bytes);
+      Tensor part = viewOf(whole, offset, {count});
+      part.type = type;
+      ASSERT_OK(device.fill(part, value));
+      for (int64_t i = 0; i < count; ++i)
+        std::memcpy(&bytes[offset + i * kWidth], &expected, kWidth);
+      EXPECT_EQ(download<uint8_t>(device, whole), bytes)
+          << count << " times " << value << " at " << offset;
+    }
+  }
+}
+
+TEST_F(Devices, FillEachTypeAtAnyAlignment) {
+  const Device device = *open();
+  expectFilled(device, DType::F32, 0, 0.0F);
+  expectFilled(device, DType::F32, -0.1, -0.1F);
+  expectFilled(device, DType::F32, 1e-40, 1e-40F);
+  expectFilled<uint16_t>(device, DType::BF16, 0.1, 0x3dcd);
+  expectFilled<uint16_t>(device, DType::BF16, 257, 0x4380); // A tie.
+  expectFilled<uint16_t>(device, DType::BF16, 255.9, 0x4380);
+  expectFilled<uint16_t>(device, DType::F16, 65519, 0x7bff);
+  expectFilled<uint16_t>(device, DType::F16, -HUGE_VAL, 0xfc00);
+  expectFilled<uint16_t>(device, DType::F16, NAN, 0x7e00);
+  expectFilled<int32_t>(device, DType::I32, -7, -7);
+  expectFilled<int64_t>(device, DType::I64, -100, -100);
+  expectFilled<uint8_t>(device, DType::I1, 1, 1);
+}
+
+TEST_F(Devices, FillInStreamOrderWithoutWaiting) {
+  const Device device = *open();
+  TestStream stream;
+  const Tensor x = *device.allocate(DType::F32, {1000});
+  const uint64_t waits = totals().synchronizations;
+  takeLaunches();
+  ASSERT_OK(device.fill(x, 3, stream));
+  EXPECT_EQ(takeLaunches(), std::vector<std::string>{"memset"});
+  EXPECT_EQ(totals().synchronizations, waits);
+  EXPECT_EQ(x.version.value(), 1U);
+
+  stream.capture([&] { EXPECT_OK(device.fill(x, 5, stream)); });
+  ASSERT_OK(device.synchronize(stream));
+  EXPECT_EQ(download(device, x), Floats(1000, 3));
+  stream.replay();
+  ASSERT_OK(device.synchronize(stream));
+  EXPECT_EQ(download(device, x), Floats(1000, 5));
+  stream.destroyGraph();
+  ASSERT_OK(device.synchronize(stream));
+}
+
+TEST_F(Devices, RefuseBadFills) {
+  const Device device = *open();
+  const auto fill = [&](DType type, double value) {
+    return device.fill(*device.allocate(type, {2}), value);
+  };
+  EXPECT_ERROR(fill(DType::I32, 0.5), InvalidArgument, "i32", "found 0.5");
+  EXPECT_ERROR(fill(DType::I32, 0x1p31), InvalidArgument, "2147483647");
+  EXPECT_ERROR(fill(DType::I64, NAN), InvalidArgument, "found nan");
+  EXPECT_ERROR(fill(DType::I1, 2), InvalidArgument, "from 0 to 1");
+  EXPECT_ERROR(fill(DType::F16, 65520), InvalidArgument, "f16", "65520");
+  EXPECT_ERROR(device.fill(*hostTensor(DType::F32, {2}), 0), InvalidArgument,
+               "cuda:0");
+  const Tensor x = *device.allocate(DType::F32, {8});
+  EXPECT_ERROR(device.fill(viewOf(x, 0, {4}, {2}), 0), InvalidArgument,
                "strided");
 }
 

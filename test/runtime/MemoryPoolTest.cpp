@@ -53,7 +53,12 @@ public:
                     Stream) const override {
     std::abort();
   }
-  Result<void> zero(Address, int64_t, Stream) const override { std::abort(); }
+  Result<void> setBytes(Address, uint8_t, int64_t, Stream) const override {
+    std::abort();
+  }
+  Result<void> setWords(Address, uint32_t, int64_t, Stream) const override {
+    std::abort();
+  }
   Result<Queue> queueOf(Stream) const override { std::abort(); }
   Result<void> synchronize(Stream) const override { std::abort(); }
   Result<void> synchronizeAll() const override { std::abort(); }
