@@ -83,6 +83,18 @@ LogicalResult runStage(ModuleOp module, const gf::Stage &stage,
   return manager.run(module);
 }
 
+/// Starts each message about a bad value on the device with the place of the
+/// user's op. Inside a kernel, a check no longer knows which op that is.
+void locateChecks(ModuleOp module, const gf::SourceMap &sources) {
+  module.walk([&](gf::CheckOp check) {
+    if (const FileLineColLoc place = sources.find(gf::getOrigin(check)))
+      check.setMessage((place.getFilename().strref() + ":" +
+                        Twine(place.getLine()) + ":" +
+                        Twine(place.getColumn()) + ": " + check.getMessage())
+                           .str());
+  });
+}
+
 } // namespace
 
 Result<Source> readSource(const std::string &path) {
@@ -119,6 +131,8 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
 
   std::optional<gf::SourceMap> sources;
   for (const gf::Stage &stage : gf::getStages(toPipelineOptions(options))) {
+    if (sources && stage.name == "gf-fuse")
+      locateChecks(module, *sources);
     if (failed(runStage(module, stage, hooks)))
       return program.error();
     if (!sources)
