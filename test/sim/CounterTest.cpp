@@ -67,6 +67,26 @@ TEST_F(Counting, SectorsAreSetAgainstTheFewest) {
   EXPECT_EQ(sectors(0, 0), Pair(1, 1));
 }
 
+TEST_F(Counting, BytesAreCountedWithAndWithoutRepeats) {
+  CUfunction kernel = compile(R"(
+    KERNEL kernel(const short *in, volatile int *out, int *total) {
+      const int at = blockIdx.x * 32 + threadIdx.x;
+      out[at] = in[threadIdx.x % 5 * 20];
+      out[at] = out[at] + 1;
+      atomicExch(total, at);
+    })");
+  config.countBytes = true;
+  apply();
+  ASSERT_EQ(run(kernel, {32, 3}, upload(std::vector<short>(100)), allocate(384),
+                upload(std::vector<int>(1))),
+            "");
+  const ByteCounts &counts = lastLaunch().globalBytes;
+  EXPECT_EQ(counts.read, 96U * (2 + 4 + 4));
+  EXPECT_EQ(counts.written, 96U * (4 + 4 + 4));
+  EXPECT_EQ(counts.distinctRead, 5U * 2 + 4);
+  EXPECT_EQ(counts.distinctWritten, 96U * 4 + 4);
+}
+
 TEST_F(Counting, ChosenBlocksReachPastTwoToTheThirtyTwo) {
   CUfunction kernel = compile(
       "KERNEL kernel(short *data) {"

@@ -33,6 +33,7 @@ add_library(gradfuse_sim SHARED
   isa/Wgmma.cpp
   machine/Barriers.cpp
   machine/Block.cpp
+  machine/ByteTally.cpp
   machine/Cluster.cpp
   machine/ControlFlow.cpp
   machine/GlobalMemory.cpp

@@ -57,6 +57,8 @@ struct Config {
   /// GRADFUSE_SIM_LAG=1 counts work as unfinished until the host waits for it,
   /// and reports what races with it.
   bool lag = false;
+  /// GRADFUSE_SIM_COUNT_BYTES=1 fills in each kernel's `globalBytes`.
+  bool countBytes = false;
 };
 
 struct Counters {
@@ -64,6 +66,8 @@ struct Counters {
   std::uint64_t instructions = 0;
   /// Of those, mma and wgmma.
   std::uint64_t tensorInstructions = 0;
+  /// 2 * M * N * K for each of their products.
+  std::uint64_t tensorFlops = 0;
   std::uint64_t sharedRequests = 0;
   /// Passes over shared memory beyond the fewest that the access width allows.
   std::uint64_t bankConflicts = 0;
@@ -75,6 +79,14 @@ struct Counters {
   /// What TMA read from and wrote to global memory. A multicast reads once.
   std::uint64_t tmaLoadBytes = 0;
   std::uint64_t tmaStoreBytes = 0;
+};
+
+/// What a launch moved to and from global memory, by any instruction.
+struct ByteCounts {
+  /// Each byte as often as it was moved.
+  std::uint64_t read = 0, written = 0;
+  /// Each byte once. Reading what the launch itself wrote does not count.
+  std::uint64_t distinctRead = 0, distinctWritten = 0;
 };
 
 struct InstructionRecord {
@@ -108,6 +120,7 @@ struct LaunchRecord {
   unsigned cluster[3];
   /// Whether it was launched with programmatic stream serialization.
   bool dependent;
+  ByteCounts globalBytes;
 };
 
 struct AllocationRecord {

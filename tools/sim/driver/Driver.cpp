@@ -99,6 +99,7 @@ void Driver::readEnvironment() {
   flag("GRADFUSE_SIM_CHECK_UNWRITTEN", config.checkUnwritten);
   flag("GRADFUSE_SIM_CP_ASYNC_FENCE", config.cpAsyncFence);
   flag("GRADFUSE_SIM_LAG", config.lag);
+  flag("GRADFUSE_SIM_COUNT_BYTES", config.countBytes);
   flag("GRADFUSE_SIM_QUIET", config.quiet);
   const char *path = std::getenv("GRADFUSE_SIM_LOG");
   log.path = path ? path : "";

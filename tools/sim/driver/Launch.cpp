@@ -1,5 +1,6 @@
 // Kernel launches.
 #include "tools/sim/driver/Driver.h"
+#include "tools/sim/machine/ByteTally.h"
 #include "tools/sim/machine/Cluster.h"
 
 #include <algorithm>
@@ -227,13 +228,15 @@ void noteUses(Timeline &timeline, const Footprint &footprint) {
 /// As on a GPU, a fault is not the launch's result but that of later calls.
 std::vector<Counters> execute(const Launch &launch, CUctx_st &context,
                               std::vector<Footprint> &unfinished,
-                              Timeline *timeline) {
+                              Timeline *timeline, ByteTally &tally) {
   Driver &state = driver();
   DefaultFloatEnvironment environment;
   if (!launch.dependent)
     unfinished.clear();
   LaunchMemory memory(state.memory, context.device, state.config.checkUnwritten,
                       launch.kernel->name, unfinished);
+  if (state.config.countBytes)
+    memory.tally = &tally;
   Cluster cluster(launch, state.config, memory);
   std::uint64_t count = volume(launch.clusters());
   std::uint64_t stride = clusterStride(state.config, count), number = count - 1;
@@ -268,9 +271,10 @@ void run(const Launch &launch, CUctx_st &context, CUstream stream,
   if (timeline)
     timeline->read(reinterpret_cast<std::uintptr_t>(launch.kernel));
   std::vector<Counters> counters;
+  ByteTally tally;
   if (state.config.execute)
-    counters =
-        execute(launch, context, unfinishedOn(context, origin), timeline);
+    counters = execute(launch, context, unfinishedOn(context, origin), timeline,
+                       tally);
   if (!state.config.record)
     return;
   LaunchRecord record{.kind = LaunchKind::Kernel,
@@ -278,7 +282,8 @@ void run(const Launch &launch, CUctx_st &context, CUstream stream,
                       .stream = stream,
                       .bytes = launch.kernel->staticSharedBytes +
                                launch.dynamicSharedBytes,
-                      .dependent = launch.dependent};
+                      .dependent = launch.dependent,
+                      .globalBytes = tally.counts};
   std::ranges::copy(launch.cluster, record.cluster);
   std::ranges::copy(launch.grid, record.grid);
   std::ranges::copy(launch.block, record.block);

@@ -15,6 +15,7 @@ constexpr const char *kKindNames[] = {"kernel", "memset", "copy", "upload",
 constexpr std::pair<const char *, std::uint64_t Counters::*> kFields[] = {
     {"instructions", &Counters::instructions},
     {"tensor_instructions", &Counters::tensorInstructions},
+    {"tensor_flops", &Counters::tensorFlops},
     {"shared_requests", &Counters::sharedRequests},
     {"bank_conflicts", &Counters::bankConflicts},
     {"global_requests", &Counters::globalRequests},
@@ -34,6 +35,13 @@ std::string toJson(const Counters &counters) {
     text += format("%s\"%s\": %" PRIu64, text.empty() ? "{" : ", ", name,
                    counters.*field);
   return text + "}";
+}
+
+std::string toJson(const ByteCounts &counts) {
+  return format(
+      R"({"read": %)" PRIu64 R"(, "written": %)" PRIu64
+      R"(, "distinct_read": %)" PRIu64 R"(, "distinct_written": %)" PRIu64 "}",
+      counts.read, counts.written, counts.distinctRead, counts.distinctWritten);
 }
 
 } // namespace
@@ -75,13 +83,15 @@ void Log::addLaunch(const LaunchRecord &record) {
   append(format(R"({"kind": "%s", "name": "%s", "device": %d, )"
                 R"("grid": [%u, %u, %u], "block": [%u, %u, %u], )"
                 R"("cluster": [%u, %u, %u], "dependent": %s, )"
-                R"("bytes": %)" PRIu64 R"(, "total": %s, "main_loop": %s})",
+                R"("bytes": %)" PRIu64 R"(, "total": %s, "main_loop": %s, )"
+                R"("global_bytes": %s})",
                 kKindNames[static_cast<int>(record.kind)], record.name,
                 record.device, record.grid[0], record.grid[1], record.grid[2],
                 record.block[0], record.block[1], record.block[2],
                 record.cluster[0], record.cluster[1], record.cluster[2],
                 record.dependent ? "true" : "false", record.bytes,
-                toJson(record.total).c_str(), toJson(record.mainLoop).c_str()));
+                toJson(record.total).c_str(), toJson(record.mainLoop).c_str(),
+                toJson(record.globalBytes).c_str()));
 }
 
 void Log::addAllocation(const AllocationRecord &record) {

@@ -55,6 +55,8 @@ Action decodeMma(Decoder &decoder) {
       a.load(warp, slots.a);
       loadB<format()>(warp, slots.b, b);
       a.multiply(b, warp, slots.c, slots.d);
+      warp.block->countersOf(warp).tensorFlops +=
+          2 * kTileRows * kTileColumns * decltype(a)::kDepth;
     });
   });
 }

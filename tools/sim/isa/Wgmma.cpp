@@ -195,6 +195,8 @@ Action decodeProduct(Decoder &decoder) {
       warp.requireAllLanes(lanes);
       if (!warp.wgmma.fenced)
         fail(kUndefinedBehavior, "no wgmma.fence before the first wgmma");
+      warp.block->countersOf(warp).tensorFlops +=
+          2 * kTileRows * product.columns * depth;
       if (std::span<Warp> group = joinWarpgroup(warp); !group.empty())
         multiply<format()>(product, group);
     });

@@ -1,6 +1,7 @@
 #include "tools/sim/machine/GlobalMemory.h"
 
 #include "tools/sim/Fault.h"
+#include "tools/sim/machine/ByteTally.h"
 #include "tools/sim/machine/Lanes.h"
 
 #include <algorithm>
@@ -206,7 +207,7 @@ void GlobalAccess::checkBeforeWait(std::uint64_t address, std::uint64_t bytes,
   for (const Footprint &earlier : launch.unfinished) {
     if (std::ranges::count(earlier.allocations, recent->address) == 0)
       continue;
-    if (use == Use::Write)
+    if (use != Use::Read)
       fail(
           kUndefinedBehavior,
           "missing dependency wait: this write to %#" PRIx64
@@ -239,6 +240,12 @@ GlobalAccess::locate(std::uint64_t address, std::uint64_t bytes,
          address);
   if (!*hasWaited) [[unlikely]]
     checkBeforeWait(address, bytes, use);
+  if (launch.tally) [[unlikely]] {
+    if (use != Use::Write)
+      launch.tally->read(address, bytes);
+    if (use != Use::Read)
+      launch.tally->write(address, bytes);
+  }
   return *recent;
 }
 
@@ -315,7 +322,7 @@ void GlobalAccess::write(std::uint64_t address, unsigned bytes,
 std::uint8_t *GlobalAccess::updateAtomically(std::uint64_t address,
                                              unsigned bytes) {
   noteSynchronization();
-  Allocation &allocation = locate(address, bytes, bytes, Use::Write);
+  Allocation &allocation = locate(address, bytes, bytes, Use::Update);
   checkRead(allocation, address - allocation.address, bytes, false);
   if (allocation.onHost)
     launch.hostAtomics[address] = bytes;
@@ -342,7 +349,7 @@ void GlobalAccess::writeSpan(std::uint64_t address, std::uint64_t bytes,
 /// a race, as two that write it are.
 void GlobalAccess::addSpan(std::uint64_t address, std::uint64_t bytes,
                            const std::uint8_t *from) {
-  Allocation &allocation = locate(address, bytes, sizeof(float), Use::Write);
+  Allocation &allocation = locate(address, bytes, sizeof(float), Use::Update);
   std::uint64_t offset = address - allocation.address;
   checkRead(allocation, offset, bytes, false);
   std::vector<float> sums(bytes / sizeof(float)), terms(sums.size());

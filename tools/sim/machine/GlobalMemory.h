@@ -11,6 +11,7 @@
 
 namespace gradfuse::sim {
 
+class ByteTally;
 struct Footprint;
 
 class Allocation {
@@ -130,6 +131,8 @@ public:
   /// Whether some block passes its dependency wait before it lets the next
   /// launch start, which therefore overlaps none but this one.
   bool holdsBackDependents = false;
+  /// Null unless bytes are counted.
+  ByteTally *tally = nullptr;
 
 private:
   friend class GlobalAccess;
@@ -171,7 +174,7 @@ public:
                const std::uint8_t *from);
 
 private:
-  enum class Use : std::uint8_t { Read, Write };
+  enum class Use : std::uint8_t { Read, Write, Update };
 
   void checkBeforeWait(std::uint64_t address, std::uint64_t bytes,
                        Use use) const;
