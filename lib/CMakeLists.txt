@@ -1,6 +1,7 @@
 add_subdirectory(Target/CUDA)
 if(GRADFUSE_BUILD_COMPILER)
   add_subdirectory(Driver)
+  add_subdirectory(Graph)
   add_subdirectory(Interpreter)
   add_subdirectory(Plan)
   add_subdirectory(Target/CPU)

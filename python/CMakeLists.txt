@@ -33,7 +33,7 @@ add_custom_command(OUTPUT ${package}/ops.py
   VERBATIM)
 
 add_library(gradfuse_python_graph STATIC native/Graph.cpp)
-target_link_libraries(gradfuse_python_graph PUBLIC gradfuse_compiler)
+target_link_libraries(gradfuse_python_graph PUBLIC gradfuse_graph)
 gradfuse_use_mlir(gradfuse_python_graph)
 
 # _native alone runs stored plans, on a host with no MLIR. From Python 3.12 on, the stable ABI

@@ -1,24 +1,125 @@
-// Compiles examples/moe.mlir, and fits its down projection to targets of zero
-// by gradient descent, with another token count at each step.
+// Builds a mixture-of-experts layer and its optimizer in C++, and fits the
+// layer to random targets with AdamW and clipping, with another token count at
+// each step. No weight or gradient ever comes to the host.
 //
-//     train_moe examples/moe.mlir [DRIVER]
+//     train_moe [cpu | DRIVER]
 //
-// With no GPU, pass the simulator as DRIVER: lib/gradfuse-sim/libcuda.so.1.
-#include "gradfuse/Compiler.h"
+// The default is the first GPU. The simulator is a DRIVER too:
+// lib/gradfuse-sim/libcuda.so.1.
+#include "gradfuse/Cpu.h"
+#include "gradfuse/Graph.h"
 #include "gradfuse/Runtime.h"
 
 #include <bit>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <random>
-#include <span>
 
 using namespace gradfuse;
 
 namespace {
 
-constexpr int64_t kExperts = 8, kWidth = 256, kHidden = 128, kTokens = 24;
-constexpr float kLearningRate = 0.02F;
+constexpr int64_t kExperts = 4, kChosen = 2, kWidth = 64, kHidden = 32;
+constexpr int64_t kTokens = 32, kSteps = 12;
+constexpr double kRate = 0.02, kBeta1 = 0.9, kBeta2 = 0.95, kEpsilon = 1e-8;
+constexpr double kDecay = 0.01, kMaxNorm = 0.4;
+
+struct Parameter {
+  std::string name;
+  Dims shape;
+};
+const Parameter kRouter{"router", {kExperts, kWidth}};
+const Parameter kGateUp{"gate_up", {kExperts, 2 * kHidden, kWidth}};
+const Parameter kDown{"down", {kExperts, kWidth, kHidden}};
+const std::vector kParameters{kRouter, kGateUp, kDown};
+
+Shape shapeOf(const Parameter &parameter) {
+  return {parameter.shape.begin(), parameter.shape.end()};
+}
+
+/// The forward and nothing else. gradfuse derives the backward and fuses both.
+Graph buildLayer() {
+  Graph graph("moe");
+  const Size tokens = graph.size("tokens", kTokens);
+  const Value x = graph.input("x", DType::BF16, {tokens, kWidth});
+  const Value target = graph.input("target", DType::BF16, {tokens, kWidth});
+  const auto weight = [&](const Parameter &parameter) {
+    return graph.input(parameter.name, DType::BF16, shapeOf(parameter),
+                       {.grad = true, .gradType = DType::F32});
+  };
+
+  // Each token picks its best experts. Their gates sum to 1.
+  const Value p =
+      ops::softmax(ops::linear(x, weight(kRouter), {.type = DType::F32}));
+  const Value experts = ops::topK(p, kChosen).indices;
+  const Value gates = ops::moeRouteWeights(p, experts);
+
+  // Each expert is a SwiGLU network on the rows that are sorted to it.
+  const auto [offsets, slots, inverse] = ops::moePlan(experts, kExperts);
+  const Value rows = ops::moeGather(x, slots, inverse);
+  const Value h = ops::groupedGemm(rows, weight(kGateUp), offsets);
+  const Value y = ops::groupedGemm(ops::siluMul(h), weight(kDown), offsets);
+
+  const Value out = ops::moeCombine(y, gates, slots, inverse);
+  graph.output("loss", ops::mse(out, target));
+  return graph;
+}
+
+Value sumOfSquares(const Value &x) {
+  std::vector<int64_t> axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return ops::sum(x * x, axes);
+}
+
+/// One step of AdamW. Its state is f32, and is overwritten where it lies.
+Graph buildOptimizer() {
+  Graph graph("adamw");
+  const Value rate = graph.input("rate", DType::F32, {});
+  const Value stepsDone = graph.input("step", DType::F32, {});
+  const Value step = stepsDone + 1;
+  graph.output("next.step", step, {.overwrites = stepsDone});
+
+  // Scale all gradients alike, so that their global norm is at most kMaxNorm.
+  std::vector<Value> gradients;
+  Value squares = graph.constant(0);
+  for (const Parameter &parameter : kParameters) {
+    gradients.push_back(graph.input("gradient." + parameter.name, DType::F32,
+                                    shapeOf(parameter)));
+    squares += sumOfSquares(gradients.back());
+  }
+  const Value norm = ops::sqrt(squares);
+  const Value scale = ops::minimum(kMaxNorm / (norm + 1e-6), 1);
+  graph.output("norm", norm);
+
+  for (size_t i = 0; i < kParameters.size(); ++i) {
+    const Parameter &parameter = kParameters[i];
+    const auto update = [&](const std::string &kind, const auto &toNext) {
+      const std::string name = kind + "." + parameter.name;
+      const Value old = graph.input(name, DType::F32, shapeOf(parameter));
+      Value next = toNext(old);
+      graph.output("next." + name, next, {.overwrites = old});
+      return next;
+    };
+    // A running mean, without its bias toward the 0 that it starts from.
+    const auto average = [&](const std::string &kind, const Value &sample,
+                             double beta) {
+      const Value mean = update(kind, [&](const Value &old) {
+        return beta * old + (1 - beta) * sample;
+      });
+      return mean / (1 - ops::exp(std::log(beta) * step));
+    };
+    const Value g = gradients[i] * scale;
+    const Value m = average("first", g, kBeta1);
+    const Value v = average("second", g * g, kBeta2);
+    const Value master = update("master", [&](const Value &old) {
+      return old - rate * (m / (ops::sqrt(v) + kEpsilon) + kDecay * old);
+    });
+    graph.output(parameter.name, ops::cast(master, DType::BF16));
+  }
+  return graph;
+}
 
 /// Every call gives a value or an error. This program stops at the first error.
 template <typename T>
@@ -31,25 +132,29 @@ T expect(Result<T> &&result) {
     return *std::move(result);
 }
 
-float widen(uint16_t bf16) {
-  return std::bit_cast<float>(uint32_t{bf16} << 16);
-}
-uint16_t narrow(float value) {
-  return (std::bit_cast<uint32_t>(value) + 0x8000) >> 16;
-}
+/// The same numbers in both types.
+struct RandomTensor {
+  RandomTensor(const Device &device, const Dims &shape, float deviation) {
+    static std::mt19937 random;
+    std::normal_distribution<float> normal(0, deviation);
+    const Tensor narrow = expect(hostTensor(DType::BF16, shape));
+    const Tensor wide = expect(hostTensor(DType::F32, shape));
+    for (int64_t i = 0; i < wide.elementCount(); ++i) {
+      const uint32_t high = std::bit_cast<uint32_t>(normal(random)) >> 16;
+      static_cast<uint16_t *>(narrow.data)[i] = high;
+      static_cast<float *>(wide.data)[i] = std::bit_cast<float>(high << 16);
+    }
+    bf16 = expect(device.upload(narrow));
+    f32 = expect(device.upload(wide));
+  }
 
-std::span<uint16_t> elements(const Tensor &host) {
-  return {static_cast<uint16_t *>(host.data),
-          static_cast<size_t>(host.elementCount())};
-}
+  Tensor bf16, f32;
+};
 
-Tensor randomTensor(const Device &device, const Dims &shape, float deviation) {
-  static std::mt19937 random;
-  std::normal_distribution<float> normal(0, deviation);
-  Tensor host = expect(hostTensor(DType::BF16, shape));
-  for (uint16_t &element : elements(host))
-    element = narrow(normal(random));
-  return expect(device.upload(host));
+Tensor zeros(const Device &device, const Dims &shape) {
+  Tensor tensor = expect(device.allocate(DType::F32, shape));
+  expect(device.fill(tensor, 0));
+  return tensor;
 }
 
 Tensor firstRows(Tensor tensor, int64_t count) {
@@ -57,64 +162,69 @@ Tensor firstRows(Tensor tensor, int64_t count) {
   return tensor;
 }
 
-double meanSquare(const Tensor &host) {
-  double sum = 0;
-  for (uint16_t element : elements(host))
-    sum += widen(element) * widen(element);
-  return sum / static_cast<double>(host.elementCount());
+float read(const Device &device, const Tensor &scalar) {
+  return *static_cast<float *>(expect(device.download(scalar)).data);
 }
 
-/// On the host, to keep this short. A trainer does it in a kernel.
-void descend(const Device &device, const Tensor &weight,
-             const Tensor &gradient) {
-  Tensor values = expect(device.download(weight));
-  Tensor slopes = expect(device.download(gradient));
-  const uint16_t *slope = elements(slopes).data();
-  for (uint16_t &value : elements(values))
-    value = narrow(widen(value) - kLearningRate * widen(*slope++));
-  expect(device.copy(values, weight));
+Result<Device> openDevice(const std::string &name) {
+  return name == "cpu" ? openCpu() : Device::cuda({.driver = name});
 }
 
 } // namespace
 
 int main(int argc, char **argv) {
-  if (argc < 2 || argc > 3) {
-    std::fprintf(stderr, "usage: %s examples/moe.mlir [DRIVER]\n", argv[0]);
+  if (argc > 2) {
+    std::fprintf(stderr, "usage: %s [cpu | DRIVER]\n", argv[0]);
     return 1;
   }
-  Device device =
-      expect(argc == 3 ? Device::cuda({.driver = argv[2]}) : Device::cuda());
-  Plan plan = expect(compileFile(
-      argv[1], {.target = device.target(), .grad = true, .wrt = {"down"}}));
-  Executable layer = expect(device.load(plan)); // NVRTC, or the cache.
+  const Device device =
+      expect(argc == 2 ? openDevice(argv[1]) : Device::cuda());
+  const auto load = [&](const Graph &graph, bool grad) {
+    return expect(device.load(expect(
+        compileGraph(graph, {.target = device.target(), .grad = grad}))));
+  };
+  const Executable layer = load(buildLayer(), /*grad=*/true);
+  const Executable optimizer = load(buildOptimizer(), /*grad=*/false);
 
-  Tensor x = randomTensor(device, {kTokens, kWidth}, 1);
-  Tensor router = randomTensor(device, {kExperts, kWidth}, 0.06F);
-  Tensor gateUp = randomTensor(device, {kExperts, 2 * kHidden, kWidth}, 0.06F);
-  Tensor down = randomTensor(device, {kExperts, kWidth, kHidden}, 0.09F);
-  Tensor downGradient = expect(device.allocate(DType::BF16, down.shape));
-
-  double firstLoss = 0, loss = 0;
-  for (int step = 0; step < 3; ++step) {
-    int64_t tokens = kTokens - step;
-    Tensor out = expect(device.allocate(DType::BF16, {tokens, kWidth}));
-    Saved saved = expect(layer.forward({{"x", firstRows(x, tokens)},
-                                        {"router", router},
-                                        {"gate_up", gateUp},
-                                        {"down", down}},
-                                       {{"out", out}}));
-    // The gradient of half a sum of squares is the value itself.
-    Call done = expect(layer.backward(saved, {{"grad.out", out}},
-                                      {{"grad.down", downGradient}}));
-    expect(saved.check());
-    expect(done.check());
-
-    loss = meanSquare(expect(device.download(out)));
-    if (step == 0)
-      firstLoss = loss;
-    std::printf("step %d: %d tokens, loss %.4f\n", step,
-                static_cast<int>(tokens), loss);
-    descend(device, down, downGradient);
+  const Tensor loss = zeros(device, {}), norm = zeros(device, {});
+  const Tensor rate = zeros(device, {});
+  NamedTensors weights, gradients;
+  NamedTensors before{{"rate", rate}}, after{{"norm", norm}};
+  const auto addState = [&](const std::string &name, const Tensor &tensor) {
+    before.push_back({name, tensor});
+    after.push_back({"next." + name, tensor});
+  };
+  addState("step", zeros(device, {}));
+  for (const auto &[name, shape] : kParameters) {
+    const RandomTensor weight(device, shape, 0.15F);
+    const Tensor gradient = expect(device.allocate(DType::F32, shape));
+    weights.push_back({name, weight.bf16});
+    gradients.push_back({"grad." + name, gradient});
+    before.push_back({"gradient." + name, gradient});
+    after.push_back({name, weight.bf16});
+    addState("master." + name, weight.f32);
+    addState("first." + name, zeros(device, shape));
+    addState("second." + name, zeros(device, shape));
   }
-  return loss < 0.5 * firstLoss ? 0 : 1;
+
+  const Tensor x = RandomTensor(device, {kTokens, kWidth}, 1).bf16;
+  const Tensor target = RandomTensor(device, {kTokens, kWidth}, 1).bf16;
+  std::vector<float> losses;
+  for (int step = 0; step < kSteps; ++step) {
+    const int tokens = kTokens - step % 3;
+    NamedTensors inputs = weights;
+    inputs.push_back({"x", firstRows(x, tokens)});
+    inputs.push_back({"target", firstRows(target, tokens)});
+
+    // None of these four waits for the device.
+    const Saved saved = expect(layer.forward(inputs, {{"loss", loss}}));
+    expect(layer.backward(saved, {}, gradients));
+    expect(device.fill(rate, kRate * (kSteps - step) / kSteps));
+    expect(optimizer.forward(before, after));
+
+    losses.push_back(read(device, loss));
+    std::printf("step %2d: %d tokens, loss %.4f, gradient norm %.4f\n", step,
+                tokens, losses.back(), read(device, norm));
+  }
+  return losses.back() < 0.25 * losses.front() ? 0 : 1;
 }

@@ -4,13 +4,12 @@
 #include "dialect/Interfaces/Rules.h"
 #include "dialect/Ops.h"
 #include "lib/Driver/ParsedModule.h"
+#include "lib/Graph/FunctionBuilder.h"
 #include "passes/Pipelines.h"
 #include "runtime/core/Errors.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/Diagnostics.h"
-#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -24,8 +23,11 @@ static SmallVector<int64_t> toSizes(const Shape &shape) {
 }
 
 struct Graph::Impl {
+  Impl(const std::string &name, const Origin &origin)
+      : builder(name, {origin.first, origin.second}) {}
+
   Location locate(const Origin &origin) {
-    return FileLineColLoc::get(&context, origin.first, origin.second, 1);
+    return builder.locate({origin.first, origin.second});
   }
 
   Node add(Value value) {
@@ -51,56 +53,39 @@ struct Graph::Impl {
     return nodes;
   }
 
-  Error error() const { return {ErrorCode::InvalidProgram, diagnostic}; }
-
-  MLIRContext context{MLIRContext::Threading::DISABLED};
-  std::string diagnostic;
-  ScopedDiagnosticHandler handler{
-      &context, [this](Diagnostic &found) { diagnostic = found.str(); }};
-  OwningOpRef<func::FuncOp> function;
-  Block *body = nullptr;
+  gf::FunctionBuilder builder;
   std::vector<Value> values;
 };
 
 Graph::Graph(const std::string &name, const Origin &origin)
-    : impl(std::make_unique<Impl>()) {
-  impl->context.loadDialect<gf::GfDialect>();
-  impl->context.printOpOnDiagnostic(false);
-  impl->function = func::FuncOp::create(
-      impl->locate(origin), name, FunctionType::get(&impl->context, {}, {}));
-  impl->body = impl->function->addEntryBlock();
-}
+    : impl(std::make_unique<Impl>(name, origin)) {}
 
 Graph::~Graph() = default;
 
 Result<Node> Graph::addArgument(const std::string &name,
                                 const std::string &type, const Shape &shape) {
-  Type elementType = parseType(type, &impl->context);
+  gf::FunctionBuilder &builder = impl->builder;
+  Type elementType = parseType(type, builder.getContext());
   if (!elementType)
-    return impl->error();
-  Builder builder(&impl->context);
-  func::FuncOp function = *impl->function;
-  if (failed(function.insertArgument(
-          function.getNumArguments(),
-          RankedTensorType::get(toSizes(shape), elementType),
-          builder.getDictionaryAttr(
-              builder.getNamedAttr(gf::kNameAttr, builder.getStringAttr(name))),
-          function.getLoc())))
-    return impl->error();
-  return impl->add(function.getArguments().back());
+    return builder.getError();
+  const auto argument = builder.addArgument(
+      name, RankedTensorType::get(toSizes(shape), elementType),
+      builder.getFunction().getLoc());
+  GRADFUSE_TRY(argument);
+  return impl->add(*argument);
 }
 
 Result<std::vector<Node>>
 Graph::addOp(const std::string &name, const std::vector<size_t> &operands,
              const std::map<std::string, std::string> &attributes,
              const std::vector<ResultSpec> &results, const Origin &origin) {
-  MLIRContext *context = &impl->context;
+  MLIRContext *context = impl->builder.getContext();
   OperationState state(impl->locate(origin), name);
   state.addOperands(impl->find(operands));
   for (const auto &[key, text] : attributes) {
     Attribute value = parseAttribute(text, context);
     if (!value)
-      return about("'" + key + "' of " + name, impl->error());
+      return about("'" + key + "' of " + name, impl->builder.getError());
     state.addAttribute(key, value);
   }
   for (const auto &[resultName, type, shape] : results) {
@@ -109,12 +94,9 @@ Graph::addOp(const std::string &name, const std::vector<size_t> &operands,
     state.addTypes(shape ? open.clone(toSizes(*shape)) : open);
   }
 
-  Operation *op = OpBuilder::atBlockEnd(impl->body).create(state);
-  if (failed(gf::inferResultTypes(op))) {
-    op->erase();
-    return impl->error();
-  }
-  return impl->addAll(op->getResults());
+  const auto op = impl->builder.addOp(state);
+  GRADFUSE_TRY(op);
+  return impl->addAll((*op)->getResults());
 }
 
 std::vector<Node> Graph::addRule(const std::vector<size_t> &inputs,
@@ -122,77 +104,13 @@ std::vector<Node> Graph::addRule(const std::vector<size_t> &inputs,
                                  const std::vector<size_t> &outputs,
                                  const std::vector<size_t> &cotangents,
                                  const Origin &origin) {
-  const SmallVector<Value> results = impl->find(outputs);
-  const SmallVector<Value> standIns = impl->find(cotangents);
-  SmallVector<Value> returned = impl->find(gradients);
-
-  // The rule is what follows from the cotangents. It is handed all else that it
-  // reads, as operands that get no gradient.
-  DenseSet<Value> inner(llvm::from_range, standIns);
-  const auto isInner = [&](Value value) { return inner.contains(value); };
-  SmallVector<Operation *> rule;
-  llvm::SetVector<Value> handed(llvm::from_range, results);
-  handed.insert_range(returned);
-  for (Operation &op : *impl->body) {
-    if (llvm::none_of(op.getOperands(), isInner))
-      continue;
-    rule.push_back(&op);
-    inner.insert_range(op.getResults());
-    handed.insert_range(op.getOperands());
-  }
-  handed.remove_if(isInner);
-
-  const Location loc = impl->locate(origin);
-  auto builder = OpBuilder::atBlockEnd(impl->body);
-  SmallVector<Value> operands = impl->find(inputs);
-  for (Value value : handed) {
-    if (gf::isFloat(value)) {
-      returned.push_back(value); // Any value of the right type will do.
-      value = gf::StopGradientOp::create(builder, loc, value.getType(), value);
-    }
-    operands.push_back(value);
-  }
-  auto custom = gf::CustomVjpOp::create(
-      builder, loc, ValueRange(results).getTypes(), operands);
-
-  IRMapping mapping;
-  const auto startBlock = [&](Region &region) {
-    Block *block =
-        builder.createBlock(&region, {}, ValueRange(operands).getTypes(),
-                            SmallVector<Location>(operands.size(), loc));
-    mapping.map(handed, block->getArguments().drop_front(inputs.size()));
-    return block;
-  };
-  const auto endBlock = [&](ArrayRef<Value> values) {
-    gf::CustomReturnOp::create(builder, loc,
-                               llvm::map_to_vector(values, [&](Value value) {
-                                 return mapping.lookup(value);
-                               }));
-  };
-  startBlock(custom.getForward());
-  endBlock(results);
-  Block *backward = startBlock(custom.getBackward());
-  for (const Value result : results)
-    backward->addArgument(result.getType(), loc);
-  for (const Value standIn : standIns)
-    mapping.map(standIn, backward->addArgument(standIn.getType(), loc));
-  for (Operation *op : rule)
-    builder.clone(*op, mapping);
-  endBlock(returned);
-  return impl->addAll(custom.getResults());
+  return impl->addAll(impl->builder.addRule(
+      impl->find(inputs), impl->find(gradients), impl->find(outputs),
+      impl->find(cotangents), impl->locate(origin)));
 }
 
 std::string Graph::finish(const std::vector<size_t> &results) {
-  func::FuncOp function = *impl->function;
-  auto builder = OpBuilder::atBlockEnd(impl->body);
-  auto end =
-      func::ReturnOp::create(builder, function.getLoc(), impl->find(results));
-  function.setType(builder.getFunctionType(function.getArgumentTypes(),
-                                           end.getOperandTypes()));
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  function.print(stream, OpPrintingFlags().enableDebugInfo().useLocalScope());
-  return text;
+  return impl->builder.print(impl->find(results));
 }
 
 /// The positions of the arguments that a cotangent of `result` reaches.

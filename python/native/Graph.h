@@ -38,15 +38,13 @@ public:
   addOp(const std::string &name, const std::vector<size_t> &operands,
         const std::map<std::string, std::string> &attributes,
         const std::vector<ResultSpec> &results, const Origin &origin);
-  /// Returns `outputs` with a derivative of their own. The graph holds it
-  /// already, as ops that lead from `cotangents`, which stand in for those of
-  /// the outputs, to `gradients`, which are those of `inputs`.
+  /// As `FunctionBuilder::addRule`.
   std::vector<Node> addRule(const std::vector<size_t> &inputs,
                             const std::vector<size_t> &gradients,
                             const std::vector<size_t> &outputs,
                             const std::vector<size_t> &cotangents,
                             const Origin &origin);
-  /// Ends the function, and gives its text with each op's origin.
+  /// The function's text, with each op's origin.
   std::string finish(const std::vector<size_t> &results);
 
 private:

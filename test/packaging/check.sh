@@ -55,7 +55,7 @@ check_installed() {
   build_project "$examples/cpp" example all -Dgradfuse_ROOT="$prefix" \
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
   [[ $(grep -oE -- '-(I|isystem) ?[^ ]+' example/compile_commands.json) != *llvm* ]]
-  example/train_moe "$examples/moe.mlir" "$simulator"
+  example/train_moe "$simulator"
   check_runtime_user "$prefix"
   "$prefix/bin/gradfuse-opt" "$examples/moe.mlir" >/dev/null
   "$prefix/bin/gradfuse-run" "$examples/moe.mlir" --device=sim --check --tokens=1
@@ -85,7 +85,7 @@ check_git() {
   build_project "$examples/cpp" fetched train_moe -DGRADFUSE_URL="file://$work/gradfuse.git"
   mv fetched/train_moe .
   rm -rf fetched gradfuse.git
-  ./train_moe "$examples/moe.mlir" "$simulator"
+  ./train_moe "$simulator"
 }
 
 run_pip() {

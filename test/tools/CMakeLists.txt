@@ -19,6 +19,12 @@ set(shared_cache ENVIRONMENT GRADFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test/cache
 gtest_discover_tests(tools-test TEST_PREFIX tools. DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES PROPERTIES ${shared_cache})
 
+# As a user's program is built: with none of LLVM's headers.
+gradfuse_add_gtest(graph-test GraphErrorsTest.cpp GraphTest.cpp)
+target_link_libraries(graph-test PRIVATE gradfuse::graph gradfuse::cpu)
+gtest_discover_tests(graph-test TEST_PREFIX graph. DISCOVERY_MODE PRE_TEST
+  PROPERTIES ${shared_cache})
+
 set(random_graphs ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/random_graphs.py
   --bin ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME random.coverage COMMAND ${random_graphs} --coverage --count 200)
@@ -29,8 +35,8 @@ add_test(NAME random.graphs.cpu COMMAND ${random_graphs} --device cpu --count 60
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
 add_subdirectory(../packaging/mlir_user mlir_user EXCLUDE_FROM_ALL)
 add_subdirectory(../packaging/runtime_user runtime_user EXCLUDE_FROM_ALL)
-add_test(NAME example.train_moe COMMAND
-  train_moe ${PROJECT_SOURCE_DIR}/examples/moe.mlir $<TARGET_FILE:gradfuse_sim>)
+add_test(NAME example.train_moe COMMAND train_moe $<TARGET_FILE:gradfuse_sim>)
+add_test(NAME example.train_moe.cpu COMMAND train_moe cpu)
 set_tests_properties(random.graphs random.graphs.cpu example.train_moe PROPERTIES ${shared_cache})
 
 # A sanitized library would need its users to be sanitized too.

@@ -22,7 +22,7 @@ endfunction()
 gradfuse_export(runtime gradfuse_runtime)
 install(EXPORT runtime NAMESPACE gradfuse:: DESTINATION ${package_dir})
 install(DIRECTORY include/gradfuse DESTINATION include
-  PATTERN Compiler.h EXCLUDE PATTERN Cpu.h EXCLUDE)
+  REGEX "/(Compiler|Cpu|Graph|Value)\\.h$" EXCLUDE)
 
 if(GRADFUSE_BUILD_SIMULATOR)
   install(TARGETS gradfuse_sim LIBRARY DESTINATION lib/gradfuse-sim)
@@ -31,8 +31,11 @@ endif()
 if(GRADFUSE_BUILD_COMPILER)
   gradfuse_export(compiler gradfuse_compiler)
   gradfuse_export(compiler gradfuse_cpu)
+  gradfuse_export(compiler gradfuse_graph)
   install(EXPORT compiler NAMESPACE gradfuse:: DESTINATION ${package_dir})
   install(FILES include/gradfuse/Compiler.h include/gradfuse/Cpu.h
+                include/gradfuse/Graph.h include/gradfuse/Value.h
+                ${PROJECT_BINARY_DIR}/include/gradfuse/Ops.h
     DESTINATION include/gradfuse)
 
   set(programs gradfuse-compile gradfuse-opt gradfuse-run)

@@ -1,7 +1,4 @@
-find_package(Python3 COMPONENTS Interpreter)
-if(NOT Python3_FOUND)
-  return()
-endif()
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
 set(generate ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/generate.py
