@@ -4,13 +4,15 @@ add_executable(tools-test
   CompareTest.cpp
   CompilerTest.cpp
   GeneratedKernelTest.cpp
-  ReportTest.cpp)
+  ReportTest.cpp
+  TrafficTest.cpp)
 set_target_properties(tools-test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tools-test PRIVATE
   gradfuse_cli gradfuse_sim GTest::gmock GTest::gtest_main)
 target_include_directories(tools-test SYSTEM PRIVATE ${GRADFUSE_JSON_INCLUDE_DIR})
-set_source_files_properties(BudgetTest.cpp ReportTest.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(BudgetTest.cpp ReportTest.cpp TrafficTest.cpp
+  PROPERTIES COMPILE_DEFINITIONS
   "GRADFUSE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";GRADFUSE_NVDISASM=\"${GRADFUSE_NVDISASM}\"")
 gradfuse_use_mlir(tools-test)
 
