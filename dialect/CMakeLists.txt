@@ -34,6 +34,7 @@ add_library(gradfuse_dialect STATIC
   Graph/IndexOps.cpp
   Graph/Indices.cpp
   Graph/LossOps.cpp
+  Graph/Matchers.cpp
   Graph/MatmulOps.cpp
   Graph/MoeOps.cpp
   Graph/Origin.cpp
@@ -45,6 +46,7 @@ add_library(gradfuse_dialect STATIC
   Interfaces/Rules.cpp
   Kernel/Dialect.cpp
   Kernel/FusionOps.cpp
+  Kernel/Gather.cpp
   Kernel/KernelOps.cpp
   Kernel/Matmul.cpp
   Kernel/TrustedOps.cpp

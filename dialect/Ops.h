@@ -28,6 +28,9 @@ constexpr int64_t kPoisoned = -2;
 /// gf.bce holds its probabilities this far from 0 and 1.
 constexpr double kBceMargin = 1e-7;
 
+/// For a `GF_BoundAttr`.
+Attribute getBoundAttr(MLIRContext *context, const Size &position);
+
 /// Checks the rules that `op` states, as far as its types decide them.
 LogicalResult verifyGraphOp(Operation *op);
 

@@ -7,7 +7,9 @@ add_library(gradfuse_passes STATIC
   Autodiff/AppendBackward.cpp
   Autodiff/ChooseSaved.cpp
   Autodiff/DropCotangents.cpp
+  Autodiff/Factors.cpp
   Autodiff/HoistHeadGradients.cpp
+  Autodiff/HoistRowSums.cpp
   Autodiff/NarrowLogits.cpp
   Autodiff/Reassociate.cpp
   Autodiff/SplitBackward.cpp
@@ -28,24 +30,32 @@ add_library(gradfuse_passes STATIC
   Fusion/Outline.cpp
   Fusion/Pitches.cpp
   Fusion/PlanMemory.cpp
+  Fusion/Reductions.cpp
   Fusion/Rows.cpp
   Pipelines.cpp
   Support/Forms.cpp
   Support/Heads.cpp
+  Support/Notes.cpp
   Support/OpProperties.cpp
   Support/TrainingPair.cpp
   Support/ValueCut.cpp
   TargetInfo.cpp
   Transforms/ExpandComposites.cpp
+  Transforms/FlattenRows.cpp
   Transforms/FoldEmpty.cpp
+  Transforms/HoistSlices.cpp
   Transforms/InferSizes.cpp
   Transforms/Inline.cpp
+  Transforms/JoinGemms.cpp
   Transforms/Name.cpp
+  Transforms/ReshapeSizes.cpp
+  Transforms/RowSelection.cpp
   Transforms/SetOptions.cpp
   Transforms/Simplify.cpp
   Transforms/SinkGathers.cpp
   Transforms/SizeSolver.cpp
-  Transforms/TileRows.cpp)
+  Transforms/TileRows.cpp
+  Transforms/WideRegion.cpp)
 add_dependencies(gradfuse_passes gradfuse_dialect_gen gradfuse_passes_gen)
 target_link_libraries(gradfuse_passes PUBLIC gradfuse_dialect)
 gradfuse_use_mlir(gradfuse_passes)

@@ -24,7 +24,8 @@ def SetOptionsPass : GF_Pass<"gf-set-options", Anything> {
   let description = [{
     It sets the module's `gfk.options`, which the later passes read. An option
     that is not given keeps its value, and a module with no options is compiled
-    for the default target.
+    for the default target. `tf32` and `across-ops=false` stay once they are set.
+    The pass refuses to change the options after a GEMM has its tile.
   }];
   let options = [
     Option<"target", "target", "std::string", "",
@@ -69,7 +70,8 @@ def InferSizesPass : GF_Pass<"gf-infer-sizes", "names (`gf-name`)"> {
     `tensor<?x64xbf16, #gf.size<8 * T>>`. A `?` that must equal a static size
     becomes static, with a warning. An argument's `gf.tied_by` names the op that
     decided each of its sizes. The pass refuses sizes that contradict one
-    another, and sizes that no argument determines.
+    another, and sizes that no argument determines. What ops need of dynamic
+    sizes, such as room for a slice, goes into `gf.surpluses` for each call to check.
   }];
   let options = [
     ListOption<"hints", "hints", "std::string",
@@ -81,7 +83,8 @@ def ExpandCompositesPass : GF_Pass<"gf-expand-composites", Sized> {
   let summary = "Replace composites by their decompositions";
   let description = [{
     Indices and offsets that are not known to be valid get a `gf.check`. Some
-    composites have a derivative rule of their own, which is lost with them.
+    composites have a derivative rule of their own, which is lost with them. The function is then
+    marked `gf.forward_only`, and can no longer be differentiated.
   }];
   let options = [
     Option<"keepRules", "keep-rules", "bool", "false",
@@ -92,6 +95,36 @@ def ExpandCompositesPass : GF_Pass<"gf-expand-composites", Sized> {
 def FoldEmptyPass : GF_Pass<"gf-fold-empty", Sized> {
   let summary = "Replace by zeros what has no elements or no terms";
   let description = "So no later pass has to size its work by an empty axis.";
+}
+
+def HoistSlicesPass : GF_Pass<"gf-hoist-slices", Sized> {
+  let summary = "Slice a GEMM's operand in place of its result";
+  let description = [{
+    It applies where nothing but the slice uses the result, through any pointwise
+    ops. So logits that are shifted by a token, or cut to a vocabulary's true
+    size, cost only what is used. It leaves a function with a backward as it is.
+  }];
+}
+
+def JoinGemmsPass : GF_Pass<"gf-join-gemms", Sized> {
+  let summary = "Make one GEMM of those that share a weight's columns out";
+  let description = [{
+    A gate and an up projection that are slices of one weight then cost what one
+    projection costs. Their input's gradient is rounded once, and not for each
+    slice, so `--strict` skips the pass. It leaves a function with a backward as
+    it is.
+  }];
+}
+
+def FlattenRowsPass : GF_Pass<"gf-flatten-rows", Sized> {
+  let summary = "Give the ops after a GEMM the GEMM's shape and order of rows";
+  let description = [{
+    It moves three kinds of view past the ops that take each row on its own:
+    reshapes, gathers that name each row once, and slices of a widening GEMM's
+    rows. After such a slice the ops also run on the dropped rows, which are
+    masked. The later passes then need to know only matrices. It leaves a
+    function with a backward as it is.
+  }];
 }
 
 def SinkGathersPass : GF_Pass<"gf-sink-gathers", Sized> {
@@ -152,15 +185,20 @@ def SplitBackwardPass : GF_Pass<"gf-split-backward", Primitives> {
 def ReassociatePass : GF_Pass<"gf-reassociate", Differentiated> {
   let summary = "Move scales and dot products across backward's GEMMs";
   let description = [{
-    With `s` a scale for each row and `G` gathered rows, it rewrites backward by
-    four identities. Each moves or drops a rounding, so `--strict` skips the pass.
+    It reads pointwise ops as products and sums, in whatever order they were
+    written. With `s` and `t` scales for each row, it then rewrites backward by
+    these identities. Each moves or drops a rounding, so `--strict` skips the pass.
 
     | From | To | Gain |
     |---|---|---|
-    | `(s G) W` | `s (G W)` | The GEMM gathers `G` as it loads. |
-    | `(s G)ᵀ A` | `Gᵀ (s A)` | The same. |
-    | `⟨G, A W + b⟩` | `⟨G Wᵀ, A⟩ + ⟨G, b⟩` | `A W` need not be saved. |
+    | `(s C) W` | `s (C W)` | The GEMM gathers the rows of `C` as it loads. |
+    | `(s C)ᵀ A` | `Cᵀ (s A)` | The same. |
+    | `⟨t C, A W + b⟩` | `t ⟨C Wᵀ, A⟩ + t ⟨C, b⟩` | `A W` need not be saved. |
     | `rnd(A B) + rnd(C D)` | `A B + C D` | One GEMM writes one result. |
+
+    So the result of a GEMM is not saved for any chain of casts, scales, masks,
+    biases and sums between it and the gates. The gradient of a scale for each
+    column does read it.
   }];
 }
 
@@ -170,7 +208,7 @@ def ChooseSavedPass : GF_Pass<"gf-choose-saved", Differentiated> {
     It saves the fewest bytes from which backward can compute all that it needs,
     by a minimum cut. Pointwise ops, shape ops and row gathers may run again.
     GEMMs, reductions and sorts may not. The exception is a head: a widening
-    GEMM that only reductions along its columns see.
+    GEMM that only reductions and picks see.
 
     `gf.save` and `gf.recompute` overrule the choice. The pass refuses a result
     that overwrites an argument which backward still reads.
@@ -204,13 +242,24 @@ def NarrowLogitsPass : GF_Pass<"gf-narrow-logits", Differentiated> {
   let description = [{
     A head whose gradients are in forward stores its logits until their softmax
     is known. Where those gradients are rounded to bf16 and read the logits only
-    through the softmax, or through a `tanh` that is scaled into it, they read a
+    through the softmax, or through a bounded op such as `tanh` that is scaled into it, they read a
     `gfk.coarsen` of the logits instead.
 
     The results still come from f32 values: a picked logit becomes a dot product
-    of the operands' rows. Between the GEMM and its gradients, a division by a
+    of the operands' rows. A prediction, which is a `gf.top_k` of one, reads
+    the coarse logits, whose largest is exact. Between the GEMM and its gradients, a division by a
     constant becomes a multiplication, and a bias's gradient sums the rounded
     cotangent.
+  }];
+}
+
+def HoistRowSumsPass : GF_Pass<"gf-hoist-row-sums", Differentiated> {
+  let summary = "Compute in forward the sums along a row that a head's gradient needs";
+  let description = [{
+    It applies to a head whose logits backward computes again, as it does for an
+    entropy for each token. If only a factor for each row depends on the
+    cotangents, forward computes the sum without that factor. Backward's GEMM then
+    writes the gradient from its epilogue. `--strict` skips the pass.
   }];
 }
 
@@ -230,8 +279,9 @@ def TileRowsPass : GF_Pass<"gf-tile-rows", Primitives> {
   let summary = "Compute each head a chunk of rows at a time";
   let description = [{
     It finds each head, and its copy in backward. The ops that touch values of
-    the logits' size move into a `gfk.chunks` loop. Sums over rows, such as the
-    weight's gradient, are carried from chunk to chunk in f32.
+    the logits' size move into a `gfk.chunks` loop. Reductions across rows, such
+    as the weight's gradient, are carried from chunk to chunk in f32. If an op
+    stands in the way, the GEMM gets a note that names it.
   }];
   let options = [
     Option<"bytes", "bytes", "int64_t", "0",
@@ -245,10 +295,12 @@ def LegalizePass : GF_Pass<"gf-legalize", Primitives> {
   let summary = "Rewrite each op into a form that a kernel template has";
   let description = [{
     Afterwards a reduction of more than 32 terms runs along the last axis, or is a
-    `gfk.column_reduce`. GEMMs that are added become a `gfk.gemm_sum`. A GEMM with
+    `gfk.column_reduce`. One with few results and many terms is cut into runs that fill
+    the device. GEMMs that are added become a `gfk.gemm_sum`. A GEMM with
     a long K and too few tiles to fill the device is split along K. A sum or a
     concatenation of more than 64 operands becomes a tree. A gather whose index
-    no failed check can reach is marked `unpoisoned`.
+    no failed check can reach is marked `unpoisoned`. If a GEMM reads any other, it
+    gathers zeros for a bad index, and its result gets the NaN.
   }];
 }
 

@@ -27,16 +27,27 @@ static void addCleanUp(OpPassManager &manager) {
   manager.addPass(createSimplifyPass());
 }
 
+static void addViewMoves(OpPassManager &manager, bool joinsGemms = false) {
+  manager.addPass(createHoistSlicesPass());
+  if (joinsGemms)
+    manager.addPass(createJoinGemmsPass());
+  manager.addPass(createFlattenRowsPass());
+}
+
 static void buildLowerPipeline(OpPassManager &manager) {
   buildDecomposePipeline(manager);
+  addViewMoves(manager);
   addCleanUp(manager);
 }
 
 void buildDifferentiatePipeline(OpPassManager &manager,
-                                const AppendBackwardPassOptions &options) {
+                                const AppendBackwardPassOptions &options,
+                                Rewrites rewrites) {
   buildPreparePipeline(manager);
   // Equal ops are not merged yet: each use's gradient is rounded on its own.
   manager.addPass(createExpandCompositesPass({.keepRules = true}));
+  if (rewrites != Rewrites::None)
+    addViewMoves(manager, /*joinsGemms=*/rewrites == Rewrites::All);
   manager.addPass(createSinkGathersPass());
   manager.addPass(createAppendBackwardPass(options));
   manager.addPass(createExpandCompositesPass());
@@ -80,7 +91,9 @@ SmallVector<Stage> getStages(const PipelineOptions &options) {
   });
   if (options.grad) {
     add("gf-differentiate", [=](OpPassManager &manager) {
-      buildDifferentiatePipeline(manager, options.backward);
+      buildDifferentiatePipeline(manager, options.backward,
+                                 options.strict || !fuses ? Rewrites::Exact
+                                                          : Rewrites::All);
     });
     if (fuses && !options.strict)
       addRewrite("gf-reassociate", [] { return createReassociatePass(); });
@@ -93,6 +106,8 @@ SmallVector<Stage> getStages(const PipelineOptions &options) {
                  [] { return createHoistHeadGradientsPass(); });
       addRewrite("gf-narrow-logits", [] { return createNarrowLogitsPass(); });
     }
+    if (fuses && !options.strict)
+      addRewrite("gf-hoist-row-sums", [] { return createHoistRowSumsPass(); });
     // What is saved is settled by now.
     if (!options.withoutCotangent.empty())
       addRewrite("gf-drop-cotangents", [=] {
@@ -253,7 +268,8 @@ void registerPassesAndPipelines() {
       "gf-differentiate", "Derive the backward function in reverse mode",
       [](OpPassManager &manager, const DifferentiateFlags &flags) {
         buildDifferentiatePipeline(
-            manager, flags.getBackward(flags.entry, /*ifAsked=*/false));
+            manager, flags.getBackward(flags.entry, /*ifAsked=*/false),
+            Rewrites::Exact);
       });
   PassPipelineRegistration<ChunkFlags>(
       "gf-chunk", "Lower, and compute each head a chunk of rows at a time",

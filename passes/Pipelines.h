@@ -35,8 +35,12 @@ SmallVector<Stage> getStages(const PipelineOptions &options);
 void buildPreparePipeline(OpPassManager &manager, StringRef entry = {},
                           ArrayRef<std::string> sizeHints = {});
 void buildDecomposePipeline(OpPassManager &manager, StringRef entry = {});
+/// What may be done to the forward before it is differentiated. A reference
+/// takes none, so that it shares no fault with the compiler.
+enum class Rewrites : uint8_t { None, Exact, All };
 void buildDifferentiatePipeline(OpPassManager &manager,
-                                const AppendBackwardPassOptions &options = {});
+                                const AppendBackwardPassOptions &options = {},
+                                Rewrites rewrites = Rewrites::None);
 
 /// Runs the passes that `build` adds. They report their own errors.
 LogicalResult runPasses(ModuleOp module,

@@ -39,7 +39,7 @@ public:
 
   virtual GemmTile chooseTile(const GemmRequest &request) const = 0;
   /// The i32 of scratch memory that a sort needs.
-  virtual int64_t countSortScratch(int64_t numKeys) const = 0;
+  virtual Size countSortScratch(const Size &numKeys) const = 0;
 
   /// The most that a chunk of a head's logits may take, in its operands' type.
   int64_t chunkBytes = 0;
@@ -51,6 +51,8 @@ public:
   struct Wave {
     int64_t tiles = 0, tileRows = 0, tileColumns = 0;
   } wave;
+  /// Into how many blocks, or tasks, a long reduction is best cut.
+  int64_t blocksToFill = 1024;
   /// Whether more and smaller kernels cost next to nothing.
   bool hasCheapLaunches = false;
   /// Whether holding a weight's gradient between the phases is worth a GEMM

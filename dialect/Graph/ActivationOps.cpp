@@ -71,6 +71,23 @@ void SiluOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), g.mul(scaled, g.add(1, g.mul(x, g.sub(1, s)))));
 }
 
+// softplus
+
+Value SoftplusOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  // From there on the two agree in f32, and e^x would soon overflow.
+  constexpr double kLinear = 20;
+  Value x = operands[0];
+  Value isLinear =
+      s.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, x, s.real(kLinear));
+  return s.create<arith::SelectOp>(
+      isLinear, x, s.create<math::Log1pOp>(s.create<math::ExpOp>(x)));
+}
+
+void SoftplusOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.mul(dy, g.sigmoid(g.widen(getX()))));
+}
+
 // relu
 
 Value ReluOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
@@ -145,19 +162,46 @@ SmallVector<Value> SwigluOp::decompose(GraphBuilder &g) {
 
 void SiluMulOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
-  rules.staticLastAxis(x);
+  rules.hasLastAxis(x);
   int64_t width = x[-1].getStaticOr(0);
   rules.require(width % 2 == 0, "the last axis of 'x' to be even", width);
   rules.sameElements(result, x);
-  rules.shape(result, x.with(-1, {width / 2, "half of 'x'"}));
+  Extent half = rules.divide(x[-1], 2, result[-1]);
+  rules.shape(result, x.with(-1, {half.size, "half of 'x'"}));
 }
 
 SmallVector<Value> SiluMulOp::decompose(GraphBuilder &g) {
   int64_t axis = getRank(getX()) - 1;
-  int64_t half = getSize(getResult(), axis).getStatic();
+  Size half = getSize(getResult(), axis);
   Value gate = g.slice(getX(), axis, 0, half);
-  Value up = g.slice(getX(), axis, half, 2 * half);
+  Value up = g.slice(getX(), axis, half, half * 2);
   return {g.create<SwigluOp>(getType(), gate, up)};
+}
+
+// dropout
+
+void DropoutOp::stateRules(Rules &rules) {
+  rules.requireReal(0 <= getP() && getP() <= 1, "'p' in [0, 1]", getP());
+  rules.rank({"seed", getSeed()}, 0);
+  rules.sameType({"result", getResult()}, {"x", getX()});
+}
+
+SmallVector<Value> DropoutOp::decompose(GraphBuilder &g) {
+  if (getP() == 0)
+    return {getX()};
+  // Each axis adds its term on its own, so a row's share is computed once.
+  const SmallVector<Size> sizes = getSizes(getX());
+  Value place = g.integer(0, g.i64());
+  for (auto [axis, size] : llvm::enumerate(sizes)) {
+    SmallVector<Size> along(sizes.size(), 1);
+    along[axis] = size;
+    Value own = g.convert(g.iota(along, static_cast<int64_t>(axis)), g.i64());
+    place = axis == 0 ? own : g.add(g.mul(place, g.size(size, g.i64())), own);
+  }
+  Value draw = g.create<RandomOp>(g.open(g.f32()), getSeed(), place);
+  Value scaled = g.mul(g.widen(getX()), getP() < 1 ? 1 / (1 - getP()) : 0);
+  return {g.select(g.compare(draw, Predicate::ge, getP()),
+                   g.convert(scaled, getElementType(getX())), 0)};
 }
 
 } // namespace mlir::gf

@@ -4,11 +4,15 @@
 include "dialect/Graph/Base.td"
 
 def GF_TanhOp : GF_UnaryOp<"tanh", "tanh(x)", "dy * (1 - y^2)",
-                           [GF_NeverFalls]>;
-def GF_ErfOp : GF_UnaryOp<"erf", "erf(x)", "dy * 2 / sqrt(pi) * e^(-x^2)">;
-def GF_SigmoidOp : GF_UnaryOp<"sigmoid", "1 / (1 + e^-x)", "dy * y * (1 - y)">;
+                           [GF_Bounded, GF_NeverFalls]>;
+def GF_ErfOp : GF_UnaryOp<"erf", "erf(x)", "dy * 2 / sqrt(pi) * e^(-x^2)",
+                          [GF_Bounded]>;
+def GF_SigmoidOp : GF_UnaryOp<"sigmoid", "1 / (1 + e^-x)", "dy * y * (1 - y)",
+                              [GF_Bounded]>;
 def GF_SiluOp : GF_UnaryOp<"silu", "x * sigmoid(x)",
                            "dy * sigmoid(x) * (1 + x * (1 - sigmoid(x)))">;
+def GF_SoftplusOp : GF_UnaryOp<"softplus", "x > 20 ? x : ln(1 + e^x)",
+                               "dy * sigmoid(x)">;
 def GF_ReluOp : GF_UnaryOp<"relu", "max(x, 0)", "x <= 0 ? 0 : dy">;
 
 def GF_ClampOp : GF_UniformOp<"clamp", [GF_Vjp]> {
@@ -60,7 +64,7 @@ def GF_SwigluOp : GF_GraphOp<"swiglu", [GF_Composite]> {
 def GF_SiluMulOp : GF_GraphOp<"silu_mul", [GF_Composite]> {
   let summary = "swiglu of the halves of the last axis";
   let description = [{
-    `y = swiglu(x[..., :N], x[..., N:])`. The last axis is static and twice the
+    `y = swiglu(x[..., :N], x[..., N:])`. The last axis is twice the
     result's; the other axes and the element type are the result's.
 
     ```mlir
@@ -68,6 +72,22 @@ def GF_SiluMulOp : GF_GraphOp<"silu_mul", [GF_Composite]> {
     ```
   }];
   let arguments = (ins GF_FloatTensor:$x);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_DropoutOp : GF_GraphOp<"dropout", [GF_Composite]> {
+  let summary = "Zeroes elements at random, and scales up the rest";
+  let description = [{
+    Each element is 0 with probability `p`, and otherwise `x / (1 - p)`. `p` is in
+    [0, 1], and `seed` is a scalar. The choice depends only on the seed and on
+    the element's place in row-major order. So it is the same on every device,
+    and backward makes it again. Give each dropout of each step its own seed.
+
+    ```mlir
+    %y = gf.dropout %x, %seed p(0.1) : (tensor<?x8xbf16>, tensor<i64>) -> tensor<?x8xbf16>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x, GF_I64Tensor:$seed, GF_FloatAttr:$p);
   let results = (outs GF_FloatTensor:$result);
 }
 

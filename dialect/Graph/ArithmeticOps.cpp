@@ -150,6 +150,28 @@ void ExpOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), g.mul(dy, getUnroundedResult(g, *this)));
 }
 
+// exp2
+
+Value Exp2Op::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::Exp2Op>(operands[0]);
+}
+
+void Exp2Op::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value scaled = g.mul(grads.wide(getResult()), llvm::numbers::ln2);
+  grads.add(getX(), g.mul(scaled, getUnroundedResult(g, *this)));
+}
+
+// expm1
+
+Value Expm1Op::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::ExpM1Op>(operands[0]);
+}
+
+void Expm1Op::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  grads.add(getX(), g.mul(dy, g.exp(g.widen(getX()))));
+}
+
 // log
 
 Value LogOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
@@ -213,6 +235,60 @@ Value CosOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
 void CosOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value dy = grads.wide(getResult());
   grads.add(getX(), g.neg(g.mul(dy, g.unary<SinOp>(g.widen(getX())))));
+}
+
+// floor and round
+
+Value FloorOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::FloorOp>(operands[0]);
+}
+
+void FloorOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  grads.add(getX(), g.zeros(getSizes(getX()), g.f32()));
+}
+
+Value RoundEvenOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::RoundEvenOp>(operands[0]);
+}
+
+void RoundEvenOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  grads.add(getX(), g.zeros(getSizes(getX()), g.f32()));
+}
+
+// pow
+
+Value PowOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<math::PowFOp>(operands[0], operands[1]);
+}
+
+void PowOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.wide(getResult());
+  Value x = g.widen(getLhs()), y = g.widen(getRhs());
+  const std::optional<double> number = matchNumber(y);
+  Value lower = number ? g.scalarLike(*number - 1, y) : g.sub(y, 1);
+  Value slope = g.mul(dy, g.mul(y, g.binary<PowOp>(x, lower)));
+  grads.add(getLhs(), number && number != 0.0 && getRank(y) == 0
+                          ? slope
+                          : g.select(g.compare(y, Predicate::eq, 0), 0, slope));
+  Value growth = g.mul(g.binary<PowOp>(x, y), g.log(x));
+  Value isFlat =
+      g.both(g.compare(x, Predicate::eq, 0), g.compare(y, Predicate::ge, 0));
+  grads.add(getRhs(), g.mul(dy, g.select(isFlat, 0, growth)));
+}
+
+// x^1 = x, x^2 = x x and x^3 = x x x, in f32.
+LogicalResult PowOp::canonicalize(PowOp op, PatternRewriter &rewriter) {
+  const double power = matchNumber(op.getRhs()).value_or(0);
+  if ((power != 1 && power != 2 && power != 3) ||
+      op.getLhs().getType() != op.getType() || !hasKnownSizes(op.getType()))
+    return failure();
+  GraphBuilder g(rewriter, op);
+  const Value x = g.widen(op.getLhs());
+  Value product = x;
+  for (int count = 1; count < power; ++count)
+    product = g.mul(product, x);
+  rewriter.replaceOp(op, g.convert(product, getElementType(op.getResult())));
+  return success();
 }
 
 // compare

@@ -30,12 +30,24 @@ def GF_MinimumOp : GF_BinaryOp<"minimum", "min(lhs, rhs)",
 def GF_NegOp : GF_UnaryOp<"neg", "-x", "-dy", [GF_Linear]>;
 def GF_AbsOp : GF_UnaryOp<"abs", "|x|", "x > 0 ? dy : x < 0 ? -dy : 0">;
 def GF_ExpOp : GF_UnaryOp<"exp", "e^x", "dy * y">;
+def GF_Exp2Op : GF_UnaryOp<"exp2", "2^x", "dy * y * ln(2)">;
+def GF_Expm1Op : GF_UnaryOp<"expm1", "e^x - 1", "dy * e^x">;
 def GF_LogOp : GF_UnaryOp<"log", "ln(x)", "dy / x">;
 def GF_Log1pOp : GF_UnaryOp<"log1p", "ln(1 + x)", "dy / (1 + x)">;
 def GF_SqrtOp : GF_UnaryOp<"sqrt", "sqrt(x)", "dy / (2 * y)">;
 def GF_RsqrtOp : GF_UnaryOp<"rsqrt", "1 / sqrt(x)", "-dy * y^3 / 2">;
 def GF_SinOp : GF_UnaryOp<"sin", "sin(x)", "dy * cos(x)">;
 def GF_CosOp : GF_UnaryOp<"cos", "cos(x)", "-dy * sin(x)">;
+def GF_FloorOp : GF_UnaryOp<"floor", "floor(x)", "0">;
+def GF_RoundEvenOp : GF_UnaryOp<"round", "the nearest integer, even at a tie", "0">;
+
+def GF_PowOp : GF_BinaryOp<"pow", "lhs^rhs",
+  "Both are floats. As in PyTorch, `lhs` gets no gradient where `rhs` is 0, " #
+  "and `rhs` gets none where `lhs` is 0 and `rhs` is not negative."> {
+  let arguments = (ins GF_FloatTensor:$lhs, GF_FloatTensor:$rhs);
+  let results = (outs GF_FloatTensor:$result);
+  let hasCanonicalizeMethod = 1;
+}
 
 def GF_CompareOp : GF_PointwiseOp<"compare"> {
   let summary = "Compares elements";

@@ -27,6 +27,16 @@ def GF_OriginAttr : AttrDef<Gf_Dialect, "Origin"> {
   let hasCustomAssemblyFormat = 1;
 }
 
+// A position along an axis. Users write an integer, and passes may write a size.
+def GF_BoundAttr : Attr<Or<[GF_IntAttr.predicate, GF_SizeAttr.predicate]>,
+                        "i64 attribute"> {
+  let storageType = "::mlir::Attribute";
+  let returnType = "::mlir::Attribute";
+  let convertFromStorage = "$_self";
+  let constBuilderCall = "$0";
+  let baseAttr = GF_IntAttr;
+}
+
 def GF_Predicate : I32Enum<"Predicate", "comparison", [
   I32EnumCase<"eq", 0>, I32EnumCase<"ne", 1>, I32EnumCase<"lt", 2>,
   I32EnumCase<"le", 3>, I32EnumCase<"gt", 4>, I32EnumCase<"ge", 5>

@@ -48,7 +48,7 @@ def Gf_Dialect : Dialect {
 class GF_TensorOf<list<Type> elements, string names> : Type<
     And<[RankedTensorOf<elements>.predicate,
          CPred<"::mlir::gf::isSupportedTensor($_self)">]>,
-    "tensor of " # names # ", dynamic in its first axis at most",
+    "tensor of " # names,
     "::mlir::RankedTensorType">;
 
 def GF_Tensor : GF_TensorOf<[AnyType], "f32, bf16, f16, i64, i32 or i1">;

@@ -97,8 +97,8 @@ Value GraphBuilder::slice(Value x, int64_t axis, const Size &start,
       (step == 1 || stop.isStaticAtMost(1)))
     return x;
   return create<SliceOp>(open(), x, builder.getI64IntegerAttr(axis),
-                         builder.getI64IntegerAttr(start.getStatic()),
-                         builder.getI64IntegerAttr(stop.getStatic()),
+                         getBoundAttr(builder.getContext(), start),
+                         getBoundAttr(builder.getContext(), stop),
                          getStepAttr(builder, step));
 }
 
@@ -108,7 +108,7 @@ Value GraphBuilder::pad(Value x, int64_t axis, const Size &length,
   if (std::exchange(sizes[axis], length) == length)
     return x;
   return create<PadOp>(withSizes(x, sizes), x, builder.getI64IntegerAttr(axis),
-                       builder.getI64IntegerAttr(start.getStatic()),
+                       getBoundAttr(builder.getContext(), start),
                        getStepAttr(builder, step));
 }
 
@@ -138,11 +138,11 @@ Value GraphBuilder::reduce(OperationName name, Value x, ArrayRef<int64_t> axes,
 }
 
 Value GraphBuilder::sum(Value x, ArrayRef<int64_t> axes, bool keepDims) {
-  return axes.empty() ? x : create<SumOp>(open(), x, axes, keepDims);
+  return reduce<SumOp>(x, axes, keepDims);
 }
 
 Value GraphBuilder::max(Value x, ArrayRef<int64_t> axes, bool keepDims) {
-  return axes.empty() ? x : create<MaxOp>(open(), x, axes, keepDims);
+  return reduce<MaxOp>(x, axes, keepDims);
 }
 
 Value GraphBuilder::sumAll(Value x) {
@@ -178,9 +178,14 @@ Value GraphBuilder::gatherAlong(Value source, Value index) {
   return create<GatherAlongOp>(open(), source, index);
 }
 
-SortByKeyOp GraphBuilder::sortByKey(Value keys, int64_t numKeys) {
-  return create<SortByKeyOp>(open(i32()), keys.getType(), keys.getType(), keys,
-                             numKeys);
+SortByKeyOp GraphBuilder::sortByKey(Value keys, const Size &numKeys) {
+  return create<SortByKeyOp>(withSizes(keys, {numKeys + 1}), keys.getType(),
+                             keys.getType(), keys);
+}
+
+Value GraphBuilder::evenOffsets(const Size &groups, const Size &length) {
+  return create<EvenOffsetsOp>(getTensorType({groups + 1}, i32()),
+                               SizeAttr::get(builder.getContext(), length));
 }
 
 Value GraphBuilder::groupOfRow(Value offsets, const Size &rows) {

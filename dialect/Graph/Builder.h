@@ -106,11 +106,15 @@ public:
   Value concat(ValueRange inputs, int64_t axis, bool interleaved = false);
   Value transpose(Value x, ArrayRef<int64_t> permutation);
 
-  // Reductions, indexing and matrix products.
+  // Reductions, indexing and GEMMs.
 
   /// Applies the op called `name`, which has the reduction interface.
   Value reduce(OperationName name, Value x, ArrayRef<int64_t> axes,
                bool keepDims = false);
+  template <typename Op>
+  Value reduce(Value x, ArrayRef<int64_t> axes, bool keepDims = false) {
+    return axes.empty() ? x : create<Op>(open(), x, axes, keepDims);
+  }
   Value sum(Value x, ArrayRef<int64_t> axes, bool keepDims = false);
   Value max(Value x, ArrayRef<int64_t> axes, bool keepDims = false);
   Value sumAll(Value x);
@@ -121,10 +125,11 @@ public:
   SoftmaxStatsOp softmaxStats(Value x);
   Value gather(Value source, Value index);
   Value gatherAlong(Value source, Value index);
-  SortByKeyOp sortByKey(Value keys, int64_t numKeys);
+  SortByKeyOp sortByKey(Value keys, const Size &numKeys);
+  Value evenOffsets(const Size &groups, const Size &length);
   Value groupOfRow(Value offsets, const Size &rows);
   Value segmentSum(Value x, Value offsets);
-  /// `offsets` is null for a dense product.
+  /// `offsets` is null for a dense GEMM.
   Value matmul(Value lhs, Value rhs, Value offsets, bool transposeLhs,
                bool transposeRhs);
 

@@ -33,8 +33,7 @@ SmallVector<Value> CheckedGatherOp::decompose(GraphBuilder &g) {
 
 void CheckedGatherAlongOp::stateRules(Rules &rules) {
   Named source{"source", getSource()}, index{"index", getIndex()};
-  rules.staticLastAxis(source);
-  rules.staticLastAxis(index);
+
   stateAlongRules(rules, source, index, {"result", getResult()});
 }
 
@@ -47,7 +46,11 @@ SmallVector<Value> CheckedGatherAlongOp::decompose(GraphBuilder &g) {
 // sort_by_key
 
 void CheckedSortByKeyOp::stateRules(Rules &rules) {
-  stateSortRules(rules, *this, getNumKeys());
+  if (!rules.require(0 < getNumKeys() && getNumKeys() <= kMaxKeys,
+                     "a positive 'num_keys' below 2^31 - 1", getNumKeys()))
+    return;
+  rules.shape({"offsets", getOffsets()}, {{getNumKeys() + 1, "num_keys + 1"}});
+  stateSortRules(rules, *this);
 }
 
 SmallVector<Value> CheckedSortByKeyOp::decompose(GraphBuilder &g) {

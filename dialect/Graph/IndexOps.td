@@ -8,8 +8,7 @@ def GF_EmbeddingOp : GF_GraphOp<"embedding", [GF_Composite]> {
   let description = [{
     `y[i...] = table[ids[i...]]`. Repeated ids sum their gradients. The result's
     axes are those of `ids`, then the table's after its first; its element type
-    is the table's. An id outside the table is reported at run time. A table
-    that needs a gradient is static.
+    is the table's. An id outside the table  is reported at run time.
 
     ```mlir
     %y = gf.embedding %table, %ids : (tensor<50x8xf32>, tensor<?xi64>) -> tensor<?x8xf32>
@@ -17,6 +16,22 @@ def GF_EmbeddingOp : GF_GraphOp<"embedding", [GF_Composite]> {
   }];
   let arguments = (ins GF_NumberTensor:$table, GF_IndexTensor:$ids);
   let results = (outs GF_NumberTensor:$result);
+}
+
+def GF_IndexAddOp : GF_GraphOp<"index_add", [GF_Composite, GF_Vjp]> {
+  let summary = "Adds rows to a table";
+  let description = [{
+    `y = table`, with `rows[i...]` added to `y[ids[i...]]`. The rows have the type
+    that `gf.embedding` would give. They are summed in f32, in an order that is
+    the same on every run. An id outside the table is reported at run time.
+
+    ```mlir
+    %y = gf.index_add %table, %ids, %rows : (tensor<50x8xf32>, tensor<?xi64>, tensor<?x8xf32>) -> tensor<50x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$table, GF_IndexTensor:$ids,
+                       GF_FloatTensor:$rows);
+  let results = (outs GF_FloatTensor:$result);
 }
 
 def GF_TakeAlongOp : GF_GraphOp<"take_along", [GF_Composite]> {
@@ -39,7 +54,7 @@ def GF_TopKOp : GF_GraphOp<"top_k", [GF_Vjp, GF_Indexing, GF_Sorts]> {
   let summary = "The largest elements along the last axis";
   let description = [{
     The `k` largest, descending, and their positions. NaN ranks first, and ties
-    go to the lower position. The last axis is static and `1 <= k <= its size`.
+    go to the lower position. `k` is from 1 to the size of the last axis.
     The results have `k` in its place, and the values have `x`'s element type.
 
     ```mlir

@@ -16,20 +16,64 @@ static Value stripCopies(Value value) {
   return value;
 }
 
-IndexFacts getIndexFacts(Value index) {
+/// The divisor of an integer quotient, if that is a positive constant.
+static std::optional<int64_t> matchDivisor(Value value) {
+  auto quotient = value.getDefiningOp<DivOp>();
+  auto constant =
+      quotient ? stripCopies(quotient.getRhs()).getDefiningOp<ConstantOp>()
+               : nullptr;
+  if (!constant || isFloat(value) || !constant.getValue().isSplat() ||
+      quotient.getLhs().getType() != value.getType())
+    return std::nullopt;
+  const int64_t divisor =
+      constant.getValue().getSplatValue<APInt>().getSExtValue();
+  return divisor > 0 ? std::optional(divisor) : std::nullopt;
+}
+
+static bool isIntegerCast(Operation *op) {
+  auto cast = dyn_cast_if_present<CastOp>(op);
+  const auto isIndex = [](Value value) {
+    return !isFloat(value) && !getElementType(value).isInteger(1);
+  };
+  return cast && isIndex(cast.getX()) && isIndex(cast);
+}
+
+static IndexFacts findFacts(Value index, int depth) {
   auto result = dyn_cast<OpResult>(stripCopies(index));
-  if (!result)
+  if (!result || depth == 0)
     return {};
   Operation *op = result.getOwner();
+  const auto ofOperand = [&] {
+    return findFacts(op->getOperand(0), depth - 1);
+  };
   if (auto topK = dyn_cast<TopKOp>(op))
     return {getSize(topK.getX(), -1), false, false};
+  if (auto iota = dyn_cast<IotaOp>(op))
+    return {getSize(result, iota.getAxis()), false, false};
+  // What has a bound fits in 32 bits.
+  if (isIntegerCast(op))
+    return ofOperand();
   // Both give offsets, a map from rows and a map to rows, in that order.
   if (isa<MoePlanOp, SortByKeyOp>(op) && result.getResultNumber() != 0) {
-    bool holdsKeys = result.getResultNumber() == 2;
-    return {getNumElements(result), true,
-            holdsKeys && getIndexFacts(op->getOperand(0)).mayBePoisoned};
+    const IndexFacts keys = ofOperand();
+    const bool holdsKeys = result.getResultNumber() == 2;
+    return {getNumElements(result), keys.mayBeDropped || keys.mayBePoisoned,
+            holdsKeys && keys.mayBePoisoned};
+  }
+  // Division rounds down, which keeps kDropped.
+  if (const std::optional<int64_t> divisor = matchDivisor(result)) {
+    IndexFacts facts = ofOperand();
+    if (facts.bound && !facts.mayBePoisoned) {
+      facts.bound = facts.bound->divideExactly(*divisor).value_or(*facts.bound);
+      return facts;
+    }
   }
   return {};
+}
+
+IndexFacts getIndexFacts(Value index) {
+  constexpr int kMaxDepth = 16;
+  return findFacts(index, kMaxDepth);
 }
 
 /// "'targets' of gf.cross_entropy (argument 'labels')".
@@ -53,9 +97,10 @@ static std::string describe(const IndexOperand &operand) {
 /// A limit is held to what an i32 index can reach.
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
 
-static std::string describe(const Size &rows) {
-  return rows.isStatic() ? std::to_string(std::min(rows.getStatic(), kLargest))
-                         : "the number of rows";
+static std::string describe(const Size &limit, StringRef otherwise) {
+  return limit.isStatic()
+             ? std::to_string(std::min(limit.getStatic(), kLargest))
+             : otherwise.str();
 }
 
 /// `limit` as a scalar of `like`'s type.
@@ -85,11 +130,12 @@ Value checkIndices(GraphBuilder &g, const IndexOperand &operand,
     Value ok = g.both(highEnough, g.compare(index, Predicate::lt, limit));
     if (live)
       ok = g.select(live, ok, 1);
-    index =
-        buildCheck(g, index, ok,
-                   describe(operand) + " must be " + (mayDrop ? "-1 or " : "") +
-                       "in [0, " + describe(bound) + ")");
+    index = buildCheck(g, index, ok,
+                       describe(operand) + " must be " +
+                           (mayDrop ? "-1 or " : "") + "in [0, " +
+                           describe(bound, "the size that it indexes") + ")");
   }
+  index = g.convert(index, g.i32());
   return live ? g.select(live, index, kDropped) : index;
 }
 
@@ -104,7 +150,7 @@ Value checkOffsets(GraphBuilder &g, const IndexOperand &operand,
 
   // Each offset lies between the one before it and the rows; the first, between
   // 0 and 0.
-  int64_t count = getSize(offsets, 0).getStatic();
+  const Size count = getSize(offsets, 0);
   Value lowest = g.pad(g.slice(offsets, 0, 0, count - 1), 0, count, 1);
   Value isFirst = g.compare(g.iota({count}, 0), Predicate::eq, 0);
   Value highest = g.select(isFirst, 0, buildLimit(g, rows, offsets));
@@ -114,7 +160,7 @@ Value checkOffsets(GraphBuilder &g, const IndexOperand &operand,
                              describe(operand) +
                                  " must start at 0, never fall, and end at or "
                                  "before " +
-                                 describe(rows));
+                                 describe(rows, "the number of rows"));
   Value faults = g.sumAll(g.widen(g.compare(checked, Predicate::lt, 0)));
   return g.select(g.compare(faults, Predicate::gt, 0), kPoisoned, checked);
 }
@@ -122,9 +168,8 @@ Value checkOffsets(GraphBuilder &g, const IndexOperand &operand,
 /// Looks through ops that keep each integer, and its place in row-major order.
 static Value stripViews(Value value) {
   const auto keepsIntegers = [](Operation *op) {
-    if (auto cast = dyn_cast_if_present<CastOp>(op))
-      return !isFloat(cast.getX()) && !getElementType(cast.getX()).isInteger(1);
-    return op && (isa<ReshapeOp>(op) || op->hasTrait<Mark>());
+    return op &&
+           (isIntegerCast(op) || isa<ReshapeOp>(op) || op->hasTrait<Mark>());
   };
   while (keepsIntegers(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
@@ -136,6 +181,26 @@ static OpResult getPlanResult(Value value) {
   auto result = dyn_cast<OpResult>(stripViews(value));
   return result && isa<MoePlanOp, SortByKeyOp>(result.getOwner()) ? result
                                                                   : OpResult();
+}
+
+std::optional<InverseMap> findInverseMap(Value index) {
+  index = stripViews(index);
+  const std::optional<int64_t> divisor = matchDivisor(index);
+  const OpResult map =
+      getPlanResult(divisor ? index.getDefiningOp()->getOperand(0) : index);
+  if (!map || map.getResultNumber() == 0 ||
+      (divisor && getIndexFacts(map).mayBePoisoned))
+    return std::nullopt;
+  return InverseMap{map.getOwner()->getResult(3 - map.getResultNumber()),
+                    divisor.value_or(1)};
+}
+
+Value divideIndex(GraphBuilder &g, Value index, const Size &divisor) {
+  // Division rounds down, which keeps kDropped.
+  Value quotient = g.div(index, g.size(divisor, g.i32()));
+  if (!getIndexFacts(index).mayBePoisoned)
+    return quotient;
+  return g.select(g.compare(index, Predicate::lt, 0), index, quotient);
 }
 
 bool areOnePlansMaps(Value slots, Value inverse) {

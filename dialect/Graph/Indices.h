@@ -36,6 +36,18 @@ Value checkIndices(GraphBuilder &g, const IndexOperand &operand,
 Value checkOffsets(GraphBuilder &g, const IndexOperand &operand,
                    const Size &rows);
 
+/// For an index that names each row `repeats` times at most: where it does so.
+struct InverseMap {
+  /// `repeats` entries for each row, in order. Negative ones name nothing.
+  Value positions;
+  int64_t repeats;
+};
+/// Knows that for a sort's or a plan's maps, divided by a constant or not.
+std::optional<InverseMap> findInverseMap(Value index);
+
+/// `index / divisor`, but negative entries stay as they are.
+Value divideIndex(GraphBuilder &g, Value index, const Size &divisor);
+
 /// Whether the two are, unchanged, the maps that one plan gave.
 bool areOnePlansMaps(Value slots, Value inverse);
 

@@ -175,7 +175,7 @@ template <typename Op>
 static void stateLabelRules(Op op, Rules &rules) {
   Named logits{"logits", op.getLogits()};
   rules.rank(logits, 2);
-  rules.require(logits[1].getStaticOr(1) > 0, "at least one class in 'logits'");
+  rules.atMost(1, logits[1], "at least one class in 'logits'");
   rules.shape({"targets", op.getTargets()}, {logits[0]});
 }
 

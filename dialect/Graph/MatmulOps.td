@@ -1,5 +1,5 @@
-#ifndef GF_PRODUCT_OPS_TD
-#define GF_PRODUCT_OPS_TD
+#ifndef GF_MATMUL_OPS_TD
+#define GF_MATMUL_OPS_TD
 
 include "dialect/Graph/Base.td"
 
@@ -53,21 +53,23 @@ def GF_GroupedLinearOp : GF_GraphOp<"grouped_linear", [GF_Composite]> {
 }
 
 def GF_CheckedMatmulOp : GF_GraphOp<"matmul", [GF_Composite]> {
-  let isInPython = 0;
-  let summary = "A dense or ragged matrix product";
+  let summary = "A matrix product, over any batch axes";
   let description = [{
-    `y = lhs * rhs`, in f32. The operands share an element type. A `transpose_*`
-    flag swaps an operand's last two axes first. With `offsets`, which are as
-    for `gf.grouped_gemm`, it has the ragged forms of `gfk.matmul`.
+    `y[..., M, N] = lhs[..., M, K] * rhs[..., K, N]`. The batch axes broadcast as
+    in NumPy. A `transpose_*` flag swaps an operand's last two axes first. The
+    operands share an element type, and the result has that type or f32.
+
+    With `offsets`, which are as for `gf.grouped_gemm`, there are no batch axes,
+    and the op has the ragged forms of [`gfk.matmul`](kernel-ops.md#matmul).
 
     ```mlir
-    %y = gf.matmul %x, %w transpose_rhs : (tensor<?x8xbf16>, tensor<16x8xbf16>) -> tensor<?x16xf32>
+    %y = gf.matmul %q, %k transpose_rhs : (tensor<?x4x?x8xbf16>, tensor<?x1x?x8xbf16>) -> tensor<?x4x?x?xf32>
     ```
   }];
   let arguments = (ins GF_FloatTensor:$lhs, GF_FloatTensor:$rhs,
                        Optional<GF_I32Tensor>:$offsets,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
-  let results = (outs GF_F32Tensor:$result);
+  let results = (outs GF_FloatTensor:$result);
 }
 
-#endif // GF_PRODUCT_OPS_TD
+#endif // GF_MATMUL_OPS_TD

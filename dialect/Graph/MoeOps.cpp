@@ -43,8 +43,7 @@ SmallVector<Value> MoeRouteWeightsOp::decompose(GraphBuilder &g) {
 static void stateSlotRules(Rules &rules, const Named &slots,
                            const Named &bySlot) {
   rules.rank(bySlot, 2);
-  rules.staticAxis(bySlot, 1);
-  rules.require(bySlot[1].getStaticOr(1) > 0, "at least one expert a token");
+  rules.atMost(1, bySlot[1], "at least one expert a token");
   const int64_t count = bySlot[0].getStaticOr(1) * bySlot[1].getStaticOr(1);
   rules.require(count <= INT32_MAX, "fewer than 2^31 slots", count);
   rules.shape(slots, {bySlot.getNumElements()});
@@ -88,13 +87,10 @@ static Value buildInverse(GraphBuilder &g, Op op) {
                        "slots");
 }
 
-/// Each row's token. Division rounds down, which keeps kDropped.
+/// Each row's token.
 template <typename Op>
 static Value buildTokens(GraphBuilder &g, Op op, Value slots) {
-  Value tokens = g.div(slots, g.size(getSize(op.getInverse(), 1), g.i32()));
-  if (!getIndexFacts(slots).mayBePoisoned)
-    return tokens;
-  return g.select(g.compare(slots, Predicate::lt, 0), slots, tokens);
+  return divideIndex(g, slots, getSize(op.getInverse(), 1));
 }
 
 // moe_gather
@@ -141,7 +137,7 @@ SmallVector<Value> MoeCombineOp::decompose(GraphBuilder &g) {
   return {g.convert(g.sum(terms, {1}), getElementType(getResult()))};
 }
 
-// Both gradients are computed in the rows' order, where the products are.
+// Both gradients are computed in the rows' order, where the GEMMs are.
 void MoeCombineOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value dy = grads.of(getResult());
   Value slots = buildSlots(g, *this);

@@ -87,11 +87,24 @@ void MinOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   buildExtremumVjp(g, grads, *this);
 }
 
+// cumsum
+
+void CumsumOp::stateRules(Rules &rules) {
+  rules.hasAxis({"x", getX()}, getAxis());
+  rules.uniform();
+}
+
+void CumsumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
+  Value dy = grads.of(getResult());
+  grads.add(getX(),
+            g.create<CumsumOp>(dy.getType(), dy, getAxis(), !getReverse()));
+}
+
 // softmax_stats
 
 void SoftmaxStatsOp::stateRules(Rules &rules) {
   Named x{"x", getX()};
-  rules.staticLastAxis(x);
+  rules.hasLastAxis(x);
   rules.shape({"max", getMax()}, x.with(-1, 1));
   rules.shape({"sum", getSum()}, x.with(-1, 1));
 }
@@ -109,18 +122,9 @@ void SoftmaxStatsOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), g.mul(dsum, g.exp(g.sub(getX(), getMax()))));
 }
 
-/// gf.softmax_stats of `x`, also for rows of dynamic length, which take
-/// two passes.
 static std::pair<Value, Value> buildStats(GraphBuilder &g, Value x) {
-  if (getSize(x, -1).isStatic()) {
-    SoftmaxStatsOp stats = g.softmaxStats(x);
-    return {stats.getMax(), stats.getSum()};
-  }
-  constexpr double kLargest = std::numeric_limits<float>::max();
-  const int64_t axis = getRank(x) - 1;
-  Value max = g.max(g.unary<StopGradientOp>(x), {axis}, /*keepDims=*/true);
-  max = g.minimum(g.maximum(max, -kLargest), kLargest);
-  return {max, g.sum(g.exp(g.sub(x, max)), {axis}, /*keepDims=*/true)};
+  SoftmaxStatsOp stats = g.softmaxStats(x);
+  return {stats.getMax(), stats.getSum()};
 }
 
 // softmax
@@ -167,23 +171,48 @@ SmallVector<Value> LogSumExpOp::decompose(GraphBuilder &g) {
   return {g.convert(y, getElementType(getX()))};
 }
 
-// rms_norm
+// rms_norm and layer_norm
 
-void RmsNormOp::stateRules(Rules &rules) {
-  Named x{"x", getX()};
+template <typename Op>
+static void stateNormRules(Op op, Rules &rules) {
+  Named x{"x", op.getX()};
   rules.hasLastAxis(x);
-  rules.shape({"weight", getWeight()}, {x[-1]});
-  rules.sameType({"result", getResult()}, x);
-  rules.requireReal(std::isfinite(getEpsilon()) && getEpsilon() >= 0,
-                    "a finite 'epsilon' of 0 or more", getEpsilon());
+  rules.shape({"weight", op.getWeight()}, {x[-1]});
+  rules.sameType({"result", op.getResult()}, x);
+  rules.requireReal(std::isfinite(op.getEpsilon()) && op.getEpsilon() >= 0,
+                    "a finite 'epsilon' of 0 or more", op.getEpsilon());
 }
 
+static Value buildRowMean(GraphBuilder &g, Value x) {
+  return buildMean(g, x, {getRank(x) - 1}, /*keepDims=*/true);
+}
+
+template <typename Op>
+static Value buildNorm(GraphBuilder &g, Op op, Value x) {
+  Value power = g.add(buildRowMean(g, g.mul(x, x)), op.getEpsilon());
+  Value normal = g.mul(x, g.unary<RsqrtOp>(power));
+  return g.mul(normal, g.widen(op.getWeight()));
+}
+
+void RmsNormOp::stateRules(Rules &rules) { stateNormRules(*this, rules); }
+
 SmallVector<Value> RmsNormOp::decompose(GraphBuilder &g) {
-  Value x = g.widen(getX());
-  Value power = buildMean(g, g.mul(x, x), {getRank(x) - 1}, /*keepDims=*/true);
-  Value normal = g.mul(x, g.unary<RsqrtOp>(g.add(power, getEpsilon())));
   return {
-      g.convert(g.mul(normal, g.widen(getWeight())), getElementType(getX()))};
+      g.convert(buildNorm(g, *this, g.widen(getX())), getElementType(getX()))};
+}
+
+void LayerNormOp::stateRules(Rules &rules) {
+  stateNormRules(*this, rules);
+  if (getBias())
+    rules.shape({"bias", getBias()}, {Named{"x", getX()}[-1]});
+}
+
+SmallVector<Value> LayerNormOp::decompose(GraphBuilder &g) {
+  Value x = g.widen(getX());
+  Value y = buildNorm(g, *this, g.sub(x, buildRowMean(g, x)));
+  if (getBias())
+    y = g.add(y, g.widen(getBias()));
+  return {g.convert(y, getElementType(getX()))};
 }
 
 } // namespace mlir::gf

@@ -43,12 +43,27 @@ def GF_MinOp : GF_ReductionOp<"min", "The smallest element over `axes`; inf " #
   let summary = "The minimum over axes";
 }
 
+def GF_CumsumOp : GF_GraphOp<"cumsum", [GF_Indexing, GF_Vjp, GF_Linear]> {
+  let summary = "Running sums along an axis";
+  let description = [{
+    `y[..., i, ...]` is the sum of `x[..., j, ...]` over `j <= i`, or with
+    `reverse` over `j >= i`. The result has the operand's type. Integers wrap.
+
+    ```mlir
+    %y = gf.cumsum %x axis(1) : tensor<?x?x8xf32>
+    ```
+  }];
+  let arguments = (ins GF_NumberTensor:$x, GF_IntAttr:$axis, UnitAttr:$reverse);
+  let results = (outs GF_NumberTensor:$result);
+  let indexingMap = "getIdentityMapExcept(getX(), getAxis(), AxisMap::whole())";
+}
+
 def GF_SoftmaxStatsOp : GF_GraphOp<"softmax_stats",
     [GF_Indexing, DeclareOpInterfaceMethods<GF_VjpOpInterface, ["isDifferentiable"]>]> {
   let isInPython = 0;
   let summary = "A row's maximum and its sum of exponentials";
   let description = [{
-    Along the last axis, which is static and kept as 1: `max` is the largest
+    Along the last axis, which is kept as 1: `max` is the largest
     element that is not NaN, clamped to f32's finite range, and
     `sum = sum(exp(x - max))`. One pass over the row gives both.
 
@@ -117,6 +132,23 @@ def GF_RmsNormOp : GF_GraphOp<"rms_norm", [GF_Composite]> {
   }];
   let arguments = (ins GF_FloatTensor:$x, GF_FloatTensor:$weight,
                        GF_FloatAttr:$epsilon);
+  let results = (outs GF_FloatTensor:$result);
+}
+
+def GF_LayerNormOp : GF_GraphOp<"layer_norm", [GF_Composite]> {
+  let summary = "Normalises the last axis to a mean of 0 and a variance of 1";
+  let description = [{
+    With `d = x - mean(x)`: `y = d * rsqrt(mean(d^2) + epsilon) * weight + bias`.
+    The bias is optional. It and the weight are vectors of any float type, as
+    long as the last axis. `epsilon` is finite and not negative. The result has
+    `x`'s type.
+
+    ```mlir
+    %y = gf.layer_norm %x, %w, %b epsilon(1.0e-5) : (tensor<?x8xbf16>, tensor<8xbf16>, tensor<8xbf16>) -> tensor<?x8xbf16>
+    ```
+  }];
+  let arguments = (ins GF_FloatTensor:$x, GF_FloatTensor:$weight,
+                       Optional<GF_FloatTensor>:$bias, GF_FloatAttr:$epsilon);
   let results = (outs GF_FloatTensor:$result);
 }
 

@@ -17,7 +17,9 @@ void GfDialect::registerShapeOps() {
 /// Folds an op that gives its operand back whenever it keeps the type.
 static OpFoldResult foldIfSameType(Operation *op) {
   Value x = op->getOperand(0);
-  if (op->getNumOperands() == 1 && x.getType() == op->getResult(0).getType())
+  // Two plain `?` may stand for different sizes.
+  if (op->getNumOperands() == 1 && x.getType() == op->getResult(0).getType() &&
+      hasKnownSizes(x.getType()))
     return x;
   return {};
 }
@@ -73,6 +75,23 @@ void SizeOp::stateRules(Rules &rules) {
   rules.rank({"result", getResult()}, 0);
 }
 
+// positions
+
+void PositionsOp::stateRules(Rules &rules) {
+  Named x{"x", getX()};
+  if (!rules.hasAxis(x, getAxis()))
+    return;
+  SmallVector<Extent> extents(x.getRank(), 1);
+  extents[getAxis()] = x[getAxis()];
+  rules.atMost(x[getAxis()].getStaticOr(0), INT32_MAX,
+               "fewer than 2^31 positions");
+  rules.shape({"result", getResult()}, extents);
+}
+
+SmallVector<Value> PositionsOp::decompose(GraphBuilder &g) {
+  return {g.iota(getSizes(getResult()), getAxis())};
+}
+
 // broadcast
 
 void BroadcastOp::stateRules(Rules &rules) {
@@ -93,60 +112,107 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldChain(*this); }
 
 // slice
 
+Attribute getBoundAttr(MLIRContext *context, const Size &position) {
+  if (position.isStatic())
+    return Builder(context).getI64IntegerAttr(position.getStatic());
+  return SizeAttr::get(context, position);
+}
+
+/// The position that `bound` names on an axis of `length`.
+static Extent resolve(Attribute bound, const Extent &length) {
+  if (auto size = dyn_cast<SizeAttr>(bound))
+    return {size.getSize(), {}};
+  const int64_t position = cast<IntegerAttr>(bound).getInt();
+  if (position < 0)
+    return length + position;
+  return position >= INT32_MAX && position > length.getStaticOr(0) ? length
+                                                                   : position;
+}
+
+static Size resolveKnown(Attribute bound, Value tensor, int64_t axis) {
+  return resolve(bound, Named{"", tensor}[axis]).size.value_or(0);
+}
+
+static std::string spell(Attribute bound) {
+  auto size = dyn_cast<SizeAttr>(bound);
+  return size ? size.getSize().str()
+              : std::to_string(cast<IntegerAttr>(bound).getInt());
+}
+
+Size SliceOp::getBegin() { return resolveKnown(getStart(), getX(), getAxis()); }
+
 void SliceOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
-  rules.staticAxis(x, getAxis());
-  int64_t length = x[getAxis()].getStaticOr(0);
-  rules.require(getStep() > 0, "a positive 'step'", getStep());
-  if (!rules.require(
-          0 <= getStart() && getStart() <= getStop() && getStop() <= length,
-          "0 <= start <= stop <= " + Twine(length) + ", found start " +
-              Twine(getStart()) + " and stop " + Twine(getStop())))
+  rules.hasAxis(x, getAxis());
+  if (!rules.require(getStep() > 0, "a positive 'step'", getStep()))
     return;
+  const Extent length = x[getAxis()];
+  const Extent start = resolve(getStart(), length);
+  const Extent stop = resolve(getStop(), length);
+  const std::string order = llvm::formatv(
+      "0 <= start <= stop <= {0}, found start {1} and stop {2}",
+      length.isStatic() ? std::to_string(length.getStaticOr(0)) : "the size",
+      spell(getStart()), spell(getStop()));
+  rules.atMost(0, start, order);
+  rules.atMost(stop, length, order);
+
+  // Only the part of the span that is a number may leave a remainder.
+  const Extent span{(stop - start).size, length.origin};
+  const int64_t number = span.size ? span.size->getConstant() : 0;
+  const int64_t steps = llvm::divideCeilSigned(number, getStep());
+  const Extent count =
+      rules.divide(span - number, getStep(), result[getAxis()] - steps) + steps;
+  rules.atMost(0, span.isStatic() ? span : count, order);
   rules.sameElements(result, x);
-  rules.shape(result,
-              x.with(getAxis(), llvm::divideCeilSigned(getStop() - getStart(),
-                                                       getStep())));
+  rules.shape(result, x.with(getAxis(), {count.size, {}}));
 }
 
 IndexingMap SliceOp::getIndexingMap(OpOperand &) {
   return getIdentityMapExcept(getX(), getAxis(),
-                              AxisMap::read(getAxis(), getStart(), getStep()));
+                              AxisMap::read(getAxis(), getBegin(), getStep()));
 }
 
 void SliceOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Size length = getSize(getX(), getAxis());
-  grads.add(getX(), g.pad(grads.of(getResult()), getAxis(), length, getStart(),
+  grads.add(getX(), g.pad(grads.of(getResult()), getAxis(), length, getBegin(),
                           getStep()));
 }
 
 // A step that is never taken may be any number, too large for an index.
 OpFoldResult SliceOp::fold(FoldAdaptor) {
+  if (!hasKnownSizes(getType()) || !hasKnownSizes(getX().getType()))
+    return {};
   if (OpFoldResult same = foldIfSameType(*this))
     return same;
-  const int64_t count = getTensorType(getResult()).getDimSize(getAxis());
-  if (count > 1 || getStep() == 1)
+  const Size count = getSize(getResult(), getAxis());
+  if (!count.isStaticAtMost(1) || getStep() == 1)
     return {};
-  setStopAttr(IntegerAttr::get(getStopAttr().getType(), getStart() + count));
+  setStopAttr(getBoundAttr(getContext(), getBegin() + count));
   removeStepAttr();
   return getResult();
 }
 
 // pad
 
+Size PadOp::getBegin() {
+  return resolveKnown(getStart(), getResult(), getAxis());
+}
+
 void PadOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
-  rules.staticAxis(x, getAxis());
-  rules.staticAxis(result, getAxis());
-  int64_t count = x[getAxis()].getStaticOr(0);
-  int64_t length = result[getAxis()].getStaticOr(0);
+  rules.hasAxis(x, getAxis());
+  rules.hasAxis(result, getAxis());
+  const Extent count = x[getAxis()], length = result[getAxis()];
+  const Extent start = resolve(getStart(), length);
   rules.require(getStep() > 0, "a positive 'step'", getStep());
-  if (!rules.require(0 <= getStart() && getStart() <= length,
-                     "'start' in [0, " + Twine(length) + "]", getStart()))
-    return;
-  int64_t room = llvm::divideCeilSigned(length - getStart(), getStep());
-  rules.require(count <= room, "at most " + Twine(room) + " elements to place",
-                count);
+  const std::string inside =
+      "'start' inside the result, found " + spell(getStart());
+  rules.atMost(0, start, inside);
+  if (count.getStaticOr(1) == 0)
+    rules.atMost(start, length, inside);
+  else
+    rules.atMost(start + (count - 1) * getStep() + 1, length,
+                 "every element to land inside the result");
   rules.sameElements(result, x);
   rules.shape(result, x.with(getAxis(), length));
 }
@@ -165,9 +231,11 @@ void PadOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // As for a slice.
 OpFoldResult PadOp::fold(FoldAdaptor) {
+  if (!hasKnownSizes(getType()) || !hasKnownSizes(getX().getType()))
+    return {};
   if (OpFoldResult same = foldIfSameType(*this))
     return same;
-  if (getTensorType(getX()).getDimSize(getAxis()) > 1 || getStep() == 1)
+  if (!getSize(getX(), getAxis()).isStaticAtMost(1) || getStep() == 1)
     return {};
   removeStepAttr();
   return getResult();
@@ -179,21 +247,20 @@ void ConcatOp::stateRules(Rules &rules) {
   if (!rules.require(!getInputs().empty(), "at least one input"))
     return;
   Named first{"input 0", getInputs()[0]}, result{"result", getResult()};
-  int64_t length = 0;
+  Extent length = 0;
   for (auto [index, value] : llvm::enumerate(getInputs())) {
     Named input{"input " + std::to_string(index), value};
-    if (!rules.staticAxis(input, getAxis()))
+    if (!rules.hasAxis(input, getAxis()))
       return;
     rules.sameElements(input, first);
     rules.shape(input, getInterleaved()
                            ? first.getExtents()
                            : first.with(getAxis(), input[getAxis()]));
-    rules.require(
-        !llvm::AddOverflow(length, input[getAxis()].getStaticOr(0), length),
-        "a total length that fits in 64 bits");
+    length = length + input[getAxis()];
   }
   rules.sameElements(result, first);
-  rules.shape(result, first.with(getAxis(), {length, "the inputs' total"}));
+  rules.shape(result,
+              first.with(getAxis(), {length.size, "the inputs' total"}));
 }
 
 IndexingMap ConcatOp::getIndexingMap(OpOperand &operand) {
@@ -238,8 +305,7 @@ void TransposeOp::stateRules(Rules &rules) {
                                    x.getRank(),
                                    llvm::iterator_range(permutation))))
     return;
-  if (!permutation.empty() && permutation[0] != 0)
-    rules.require(x[0].isStatic(), "the dynamic axis to stay first");
+
   rules.sameElements(result, x);
   rules.shape(result, llvm::map_to_vector(
                           permutation, [&](int64_t axis) { return x[axis]; }));
@@ -288,11 +354,18 @@ void ReshapeOp::stateRules(Rules &rules) {
   rules.sameElements(result, x);
   Extent found = result.getNumElements();
   Extent expected = x.getNumElements();
-  // With no elements on either side, the first axes are all there is to go by.
-  if (found.size == 0 && expected.size == 0 && rules.isSolvingFor(result))
-    rules.equal(result[0], x[0]);
-  else
+  // With no elements on either side, the `?` are all there is to go by.
+  if (found.size != 0 || expected.size != 0 || !rules.isSolvingFor(result)) {
     rules.equal(found, expected);
+    return;
+  }
+  const auto listDynamic = [](const Named &tensor) {
+    return llvm::filter_to_vector(tensor.getExtents(), [](const Extent &each) {
+      return !each.isStatic();
+    });
+  };
+  for (auto [own, other] : llvm::zip(listDynamic(result), listDynamic(x)))
+    rules.equal(own, other);
 }
 
 void ReshapeOp::buildVjp(GraphBuilder &g, Gradients &grads) {

@@ -46,6 +46,20 @@ def GF_SizeOp : GF_GraphOp<"size", [GF_Elemental]> {
   let results = (outs GF_I64Tensor:$result);
 }
 
+def GF_PositionsOp : GF_GraphOp<"positions", [GF_Composite]> {
+  let summary = "0, 1, 2, ... along one of a tensor's axes";
+  let description = [{
+    The result has `x`'s rank and its size along `axis`, and size 1 on every
+    other axis. No element of `x` is read.
+
+    ```mlir
+    %y = gf.positions %x axis(1) : (tensor<?x?x8xf32>) -> tensor<1x?x1xi32>
+    ```
+  }];
+  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis);
+  let results = (outs GF_I32Tensor:$result);
+}
+
 class GF_MoveOp<string mnemonic, list<Trait> traits>
     : GF_GraphOp<mnemonic,
                  [GF_Vjp, GF_Linear, GF_MovesElements, GF_Elemental] # traits> {
@@ -69,42 +83,45 @@ def GF_BroadcastOp : GF_MoveOp<"broadcast", [GF_Indexing, GF_View]> {
 def GF_SliceOp : GF_MoveOp<"slice", [GF_Indexing, GF_View]> {
   let summary = "A strided range of one axis";
   let description = [{
-    `y = x[..., start:stop:step, ...]`. The axis is static,
-    `0 <= start <= stop <= its size`, and `step` is positive. The other axes and
-    the element type stay.
+    `y = x[..., start:stop:step, ...]`. A negative bound counts from the end,
+    and a `stop` of 2^31 - 1 or more is the end. Then
+    `0 <= start <= stop <= the axis's size`, which each call checks if that is
+    dynamic. `step` is positive. A dynamic length must be a multiple of it. The
+    other axes and the element type stay.
 
     ```mlir
     %odd = gf.slice %x axis(1) start(1) stop(16) step(2) : (tensor<?x16xf32>) -> tensor<?x8xf32>
+    %earlier = gf.slice %odd axis(0) start(0) stop(-1) : tensor<?x8xf32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_IntAttr:$start,
-                       GF_IntAttr:$stop,
+  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_BoundAttr:$start,
+                       GF_BoundAttr:$stop,
                        DefaultValuedOptionalAttr<GF_IntAttr, "1">:$step);
   let hasFolder = 1;
+  let extraClassDeclaration = "Size getBegin();";
 }
 
 def GF_PadOp : GF_MoveOp<"pad", [GF_Indexing]> {
   let isInPython = 0;
   let summary = "The transpose of a slice";
   let description = [{
-    `y[..., start + i * step, ...] = x[..., i, ...]`, with zeros elsewhere. The
-    axis is static, `step` is positive, and every element lands inside the
+    `y[..., start + i * step, ...] = x[..., i, ...]`, with zeros elsewhere. `step` is positive, and every element lands inside the
     result. The other axes and the element type stay.
 
     ```mlir
     %y = gf.pad %odd axis(1) start(1) step(2) : (tensor<?x8xf32>) -> tensor<?x16xf32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_IntAttr:$start,
+  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_BoundAttr:$start,
                        DefaultValuedOptionalAttr<GF_IntAttr, "1">:$step);
   let hasFolder = 1;
-  let extraClassDeclaration = "Size getBegin() { return getStart(); }";
+  let extraClassDeclaration = "Size getBegin();";
 }
 
 def GF_ConcatOp : GF_MoveOp<"concat", [GF_Indexing]> {
   let summary = "Joins tensors along an axis";
   let description = [{
-    The inputs follow one another along `axis`, which is static. With
+    The inputs follow one another along `axis`. With
     `interleaved` they are equally long and take turns, one position each. There
     is at least one. The other axes and the element type are the result's.
 
@@ -121,7 +138,7 @@ def GF_TransposeOp : GF_MoveOp<"transpose", [GF_Indexing, GF_View]> {
   let summary = "Reorders axes";
   let description = [{
     Axis `i` of the result is axis `permutation[i]` of the operand. Each axis is
-    named once, and a dynamic one stays first. The element type stays.
+    named once. The element type stays.
 
     ```mlir
     %y = gf.transpose %w permutation[0, 2, 1] : (tensor<4x8x16xf32>) -> tensor<4x16x8xf32>
@@ -134,8 +151,10 @@ def GF_TransposeOp : GF_MoveOp<"transpose", [GF_Indexing, GF_View]> {
 def GF_ReshapeOp : GF_MoveOp<"reshape", [GF_View]> {
   let summary = "The same elements in the result's shape";
   let description = [{
-    The elements keep their row-major order, their number and their type. A
-    dynamic axis may thus be multiplied or divided by a constant.
+    The elements keep their row-major order, their number and their type. The `?`
+    that both types have stay in order. A reshape may also multiply or divide a
+    `?` by a constant, merge several, or split one, as
+    [language.md](language.md#types-and-sizes) describes.
 
     ```mlir
     %y = gf.reshape %x : (tensor<?x6x8xf32>) -> tensor<?x8xf32>

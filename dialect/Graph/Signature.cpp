@@ -235,6 +235,8 @@ LogicalResult GfDialect::verifyOperationAttribute(Operation *op,
   if (name == kOriginAttr && isa<OriginAttr>(attribute.getValue()))
     return success();
   auto func = dyn_cast<func::FuncOp>(op);
+  if (func && name == kForwardOnlyAttr && isa<UnitAttr>(attribute.getValue()))
+    return success();
   if (!func || (name != kVjpAttr && name != kBackwardAttr))
     return emitError(op->getLoc(), "unknown attribute '")
            << name << "' on " << op->getName();
@@ -319,11 +321,29 @@ LogicalResult verifySizeHint(func::FuncOp func, unsigned index,
          << func.getArgumentTypes()[index] << ", found " << value;
 }
 
+static bool isSurplus(Attribute attribute) {
+  auto pair = dyn_cast<ArrayAttr>(attribute);
+  return pair && pair.size() == 2 && isa<SizeAttr>(pair[0]);
+}
+
+SmallVector<Surplus> getSurpluses(func::FuncOp func) {
+  SmallVector<Surplus> surpluses;
+  if (auto list = func.getNumArguments() == 0
+                      ? nullptr
+                      : func.getArgAttrOfType<ArrayAttr>(0, kSurplusesAttr))
+    for (const ArrayAttr pair : list.getAsRange<ArrayAttr>())
+      surpluses.push_back({cast<SizeAttr>(pair[0]).getSize(), pair[1]});
+  return surpluses;
+}
+
 LogicalResult GfDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                   unsigned index,
                                                   NamedAttribute attribute) {
   StringRef name = attribute.getName();
   if (name == kTiedByAttr && isa<ArrayAttr>(attribute.getValue()))
+    return success();
+  if (auto list = dyn_cast<ArrayAttr>(attribute.getValue());
+      name == kSurplusesAttr && list && llvm::all_of(list, isSurplus))
     return success();
   if (name == kNameAttr)
     return verifyString(op->getLoc(), attribute);

@@ -25,6 +25,20 @@ constexpr StringLiteral kSizeHintAttr = "gf.size_hint";
 /// Units at the end are left out.
 constexpr StringLiteral kTiedByAttr = "gf.tied_by";
 
+/// What gf-prepare adds to the first argument, if ops such as slices need
+/// dynamic sizes to be large enough: pairs of a size that must not be negative,
+/// and the origin of the op that needs that.
+constexpr StringLiteral kSurplusesAttr = "gf.surpluses";
+
+struct Surplus {
+  Size size;
+  Attribute origin;
+};
+SmallVector<Surplus> getSurpluses(func::FuncOp func);
+
+/// Unit, on a function that a pass has stripped of what its derivative needs.
+constexpr StringLiteral kForwardOnlyAttr = "gf.forward_only";
+
 // What gf-differentiate adds.
 
 /// Symbol, on a forward function: its backward.

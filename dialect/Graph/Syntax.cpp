@@ -30,36 +30,40 @@ static ParseResult parseFactor(AsmParser &parser, Size &factor) {
   return success();
 }
 
-Attribute SizeAttr::parse(AsmParser &parser, Type) {
+FailureOr<Size> parseSize(AsmParser &parser) {
   // Far more than any size has. Adding one takes time for each that is there.
   constexpr int kMaxFactors = 1024;
-  if (parser.parseLess())
-    return {};
   const SMLoc loc = parser.getCurrentLocation();
   Size sum = 0, term = succeeded(parser.parseOptionalMinus()) ? -1 : 1;
   for (int count = 0; count < kMaxFactors; ++count) {
     Size factor;
     if (parseFactor(parser, factor))
-      return {};
+      return failure();
     term = term * factor;
     if (succeeded(parser.parseOptionalStar()))
       continue;
     sum = sum + term;
-    if (succeeded(parser.parseOptionalPlus())) {
+    if (succeeded(parser.parseOptionalPlus()))
       term = 1;
-    } else if (succeeded(parser.parseOptionalMinus())) {
+    else if (succeeded(parser.parseOptionalMinus()))
       term = -1;
-    } else if (sum.isAtMost(0) && sum != 0) {
-      parser.emitError(loc, "expected a size that can be positive, found ")
-          << sum.str();
-      return {};
-    } else {
-      return parser.parseGreater() ? nullptr : get(parser.getContext(), sum);
-    }
+    else if (sum.isAtMost(-1))
+      return parser.emitError(loc,
+                              "expected a size that can be positive, found ")
+             << sum.str();
+    else
+      return sum;
   }
-  parser.emitError(loc, "a size is past the limit of ")
-      << kMaxFactors << " factors";
-  return {};
+  return parser.emitError(loc, "a size is past the limit of ")
+         << kMaxFactors << " factors";
+}
+
+Attribute SizeAttr::parse(AsmParser &parser, Type) {
+  if (parser.parseLess())
+    return {};
+  const std::optional<Size> size = parseSize(parser);
+  return !size || parser.parseGreater() ? nullptr
+                                        : get(parser.getContext(), *size);
 }
 
 void SizeAttr::print(AsmPrinter &printer) const {

@@ -121,6 +121,7 @@ class GF_Trait<string name> : NativeOpTrait<name> {
   let cppNamespace = "::mlir::gf";
 }
 def GF_Adds : GF_Trait<"Adds">;
+def GF_Bounded : GF_Trait<"Bounded">;
 def GF_Converts : GF_Trait<"Converts">;
 def GF_Elemental : GF_Trait<"Elemental">;
 def GF_HasEpilogue : GF_Trait<"HasEpilogue">;

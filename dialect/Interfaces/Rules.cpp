@@ -39,6 +39,17 @@ static void decideElementsIfOpen(Value value, Type elementType) {
                       : withElementType(value, elementType));
 }
 
+Extent operator+(const Extent &lhs, const Extent &rhs) {
+  return {lhs.size && rhs.size ? std::optional(*lhs.size + *rhs.size)
+                               : std::nullopt,
+          lhs.origin};
+}
+
+Extent operator*(const Extent &lhs, int64_t factor) {
+  return {lhs.size ? std::optional(*lhs.size * factor) : std::nullopt,
+          lhs.origin};
+}
+
 int64_t Named::getRank() const {
   return hasOpenShape(value) ? 0 : gf::getRank(value);
 }
@@ -132,13 +143,27 @@ bool Rules::hasLastAxis(const Named &tensor) {
   return requireOf(tensor, tensor.getRank() > 0, "at least one axis");
 }
 
-bool Rules::staticAxis(const Named &tensor, int64_t axis) {
-  return hasAxis(tensor, axis) && requireOf(tensor, tensor[axis].isStatic(),
-                                            "a static axis " + Twine(axis));
+bool Rules::atMost(const Extent &lhs, const Extent &rhs,
+                   const Twine &expectation) {
+  const std::optional<Size> surplus = (rhs - lhs).size;
+  if (!surplus || Size(0).isAtMost(*surplus) ||
+      !require(!surplus->isAtMost(-1), expectation))
+    return !broken;
+  noteSurplus(*surplus);
+  return true;
 }
 
-bool Rules::staticLastAxis(const Named &tensor) {
-  return hasLastAxis(tensor) && staticAxis(tensor, tensor.getRank() - 1);
+Extent Rules::divide(const Extent &extent, int64_t divisor,
+                     const Extent &like) {
+  if (!extent.size)
+    return extent;
+  if (const std::optional<Size> whole = extent.size->divideExactly(divisor))
+    return {whole, extent.origin};
+  // Size inference can still make it a multiple.
+  require(!extent.isStatic() && unify(like * divisor, extent),
+          extent.origin + " to be a multiple of " + Twine(divisor) +
+              ", found " + describe(extent));
+  return like;
 }
 
 bool Rules::equal(const Extent &found, const Extent &expected) {
@@ -199,13 +224,14 @@ bool Rules::broadcastsTo(const Named &tensor, const Named &result) {
   return !broken;
 }
 
-bool Rules::broadcast(ArrayRef<Named> operands, const Named &result) {
-  int64_t resultRank = 0;
+SmallVector<Extent> Rules::broadcastExtents(ArrayRef<Named> operands,
+                                            int64_t ignoredAxes) {
+  int64_t resultRank = ignoredAxes;
   for (const Named &operand : operands)
     resultRank = std::max(resultRank, operand.getRank());
-  SmallVector<Extent> extents(resultRank, 1);
+  SmallVector<Extent> extents(resultRank - ignoredAxes, 1);
   for (const Named &operand : operands) {
-    for (int64_t axis = -operand.getRank(); axis < 0; ++axis) {
+    for (int64_t axis = -operand.getRank(); axis < -ignoredAxes; ++axis) {
       Extent &common = extents[resultRank + axis];
       if (isOne(common))
         common = operand[axis];
@@ -213,7 +239,11 @@ bool Rules::broadcast(ArrayRef<Named> operands, const Named &result) {
         equal(operand[axis], common);
     }
   }
-  return shape(result, extents);
+  return extents;
+}
+
+bool Rules::broadcast(ArrayRef<Named> operands, const Named &result) {
+  return shape(result, broadcastExtents(operands));
 }
 
 bool Rules::uniform() {
@@ -254,10 +284,10 @@ bool Rules::reduction(ArrayRef<int64_t> axes, bool keepDims) {
 
 Extent Rules::offsets(const Named &tensor) {
   rank(tensor, 1);
-  staticAxis(tensor, 0);
-  const int64_t count = tensor[0].getStaticOr(2);
-  requireOf(tensor, count >= 2, "at least 2 elements");
-  return {std::max<int64_t>(count - 1, 0),
+  atMost(2, tensor[0],
+         llvm::formatv("'{0}' to have at least 2 elements, found {1}",
+                       tensor.name, tensor.value.getType()));
+  return {(broken ? 0 : tensor[0] - 1).size,
           "one less than '" + tensor.name + "' has"};
 }
 

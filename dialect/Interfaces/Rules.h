@@ -42,6 +42,13 @@ struct Extent {
   }
 };
 
+/// Either is unknown if an operand is.
+Extent operator+(const Extent &lhs, const Extent &rhs);
+Extent operator*(const Extent &lhs, int64_t factor);
+inline Extent operator-(const Extent &lhs, const Extent &rhs) {
+  return lhs + rhs * -1;
+}
+
 /// An operand or result, with the name that messages call it by.
 struct Named {
   std::string name;
@@ -73,9 +80,13 @@ public:
   bool rank(const Named &tensor, int64_t expected);
   bool hasAxis(const Named &tensor, int64_t axis);
   bool hasLastAxis(const Named &tensor);
-  /// The axis exists and is static.
-  bool staticAxis(const Named &tensor, int64_t axis);
-  bool staticLastAxis(const Named &tensor);
+  /// `lhs <= rhs`. If that depends on symbols, each call checks it. The message
+  /// is that of `require`.
+  bool atMost(const Extent &lhs, const Extent &rhs, const Twine &expectation);
+  /// `extent / divisor`, which must be whole. `like` is the size that the
+  /// result was written with, if it was.
+  Extent divide(const Extent &extent, int64_t divisor, const Extent &like);
+
   bool equal(const Extent &found, const Extent &expected);
   bool shape(const Named &tensor, ArrayRef<Extent> expected);
   bool sameShape(const Named &tensor, const Named &like);
@@ -84,14 +95,18 @@ public:
   bool sameType(const Named &tensor, const Named &like);
   /// NumPy's rule, where a dynamic axis never stands for a 1.
   bool broadcastsTo(const Named &tensor, const Named &result);
-  /// `result` has the smallest shape that all of `operands` broadcast to.
+  /// The smallest shape that all of `operands` broadcast to, without their last
+  /// `ignoredAxes`.
+  SmallVector<Extent> broadcastExtents(ArrayRef<Named> operands,
+                                       int64_t ignoredAxes = 0);
+  /// `result` has that shape.
   bool broadcast(ArrayRef<Named> operands, const Named &result);
   /// The operands broadcast to the result and have its elements.
   bool uniform();
   /// The result is the operand without `axes`, or with 1 in their place.
   bool reduction(ArrayRef<int64_t> axes, bool keepDims);
 
-  /// The tensor is a static vector of E + 1 offsets, with E > 0. Returns E.
+  /// The tensor is a vector of E + 1 offsets, with E > 0. Returns E.
   Extent offsets(const Named &tensor);
 
   /// Whether `tensor` was written with plain `?`, which are being solved for.
@@ -103,6 +118,8 @@ public:
 protected:
   /// Whether the two can be equal. Here, a plain `?` can equal anything.
   virtual bool unify(const Extent &lhs, const Extent &rhs);
+  /// Hears of a size that the op needs to be 0 or more.
+  virtual void noteSurplus(const Size &) {}
   /// What is known of an extent's value, for a message.
   virtual std::string describe(const Extent &extent);
 

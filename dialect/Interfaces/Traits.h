@@ -11,6 +11,8 @@ namespace mlir::gf {
 
 /// The result is the sum of the operands.
 GF_TRAIT(Adds);
+/// A unary op whose result is in [-1, 1].
+GF_TRAIT(Bounded);
 /// The result is the operand, in another element type.
 GF_TRAIT(Converts);
 /// One thread can compute any one element of the result on its own, so each

@@ -38,6 +38,10 @@ def GFK_NoteAttr : AttrDef<Gfk_Dialect, "Note"> {
   let parameters = (ins StringRefParameter<>:$text,
                         OptionalParameter<"OriginAttr">:$subject);
   let assemblyFormat = "`<` $text (`,` $subject^)? `>`";
+  let extraClassDeclaration = [{
+    /// The attribute of a matmul that holds one, until it is in a fusion.
+    static constexpr StringLiteral kName = "gfk.note";
+  }];
 }
 
 def GFK_OptionsAttr : AttrDef<Gfk_Dialect, "Options"> {
@@ -58,6 +62,18 @@ def GFK_OptionsAttr : AttrDef<Gfk_Dialect, "Options"> {
   }];
 }
 
+def GFK_SizeParameter
+    : AttrParameter<"::mlir::gf::Size", "", "const ::mlir::gf::Size &"> {
+  let parser = "::mlir::gf::parseSize($_parser)";
+  let printer = "$_printer << $_self.str(/*withHints=*/true)";
+}
+def GFK_SizeOrZeroParameter
+    : AttrParameter<"::mlir::gf::Size", "", "const ::mlir::gf::Size &"> {
+  let parser = GFK_SizeParameter.parser;
+  let printer = GFK_SizeParameter.printer;
+  let defaultValue = "0";
+}
+
 def GFK_LayoutAttr : AttrDef<Gfk_Dialect, "Layout"> {
   let mnemonic = "layout";
   let summary = "Where a GEMM finds a matrix in a tensor";
@@ -66,8 +82,8 @@ def GFK_LayoutAttr : AttrDef<Gfk_Dialect, "Layout"> {
     `k_contiguous`, and otherwise holds one k.
   }];
   let parameters = (ins
-    DefaultValuedParameter<"int64_t", "0">:$offset, "int64_t":$row_stride,
-    DefaultValuedParameter<"int64_t", "0">:$group_stride, "bool":$k_contiguous,
+    GFK_SizeOrZeroParameter:$offset, GFK_SizeParameter:$row_stride,
+    GFK_SizeOrZeroParameter:$group_stride, "bool":$k_contiguous,
     DefaultValuedParameter<"bool", "false">:$gathered);
   let assemblyFormat = "`<` struct(params) `>`";
 }

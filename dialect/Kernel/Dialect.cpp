@@ -53,6 +53,9 @@ LogicalResult GfkDialect::verifyOperationAttribute(Operation *op,
   if (isa<ModuleOp>(op) && attribute.getName() == OptionsAttr::kName &&
       isa<OptionsAttr>(attribute.getValue()))
     return success();
+  if (attribute.getName() == NoteAttr::kName &&
+      isa<NoteAttr>(attribute.getValue()))
+    return success();
   return emitError(op->getLoc(), "unknown attribute '")
          << attribute.getName().strref() << "' on " << op->getName();
 }

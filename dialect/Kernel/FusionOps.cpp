@@ -67,7 +67,9 @@ void ColumnReduceOp::stateRules(Rules &rules) {
 
 static void stateTileRules(Rules &rules, Operation *op, int64_t width) {
   Named x{"x", op->getOperand(0)};
-  rules.staticLastAxis(x);
+  rules.hasLastAxis(x);
+  rules.require(x[-1].isStatic(), "a static last axis");
+
   if (!rules.require(width > 0, "a positive 'width'", width))
     return;
   const int64_t tiles = llvm::divideCeilSigned(x[-1].getStaticOr(0), width);

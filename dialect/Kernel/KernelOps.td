@@ -1,5 +1,5 @@
 // Kernels, their templates, and the scalar ops inside them.
-#ifndef GFK_KERNEL_OPS
+#ifndef GFK_KERNEL_OPS_TD
 #define GFK_KERNEL_OPS_TD
 
 include "dialect/Kernel/Attributes.td"
@@ -89,8 +89,8 @@ def GFK_YieldOp : GFK_Op<"yield", [Pure, Terminator]> {
 def GFK_RowsOp : GFK_TemplateOp<"rows"> {
   let summary = "Runs its block for each row";
   let description = [{
-    The block takes the row's number and holds `gfk.sweep`, `gfk.select_top` and
-    `gfk.scatter_add` ops. What one of them stores, a later one may load, from
+    The block takes the row's number and holds `gfk.sweep`, `gfk.scan`,
+    `gfk.select_top` and `gfk.scatter_add` ops. What one of them stores, a later one may load, from
     the same row and after a `gfk.sync`.
   }];
   let arguments = (ins GF_SizeAttr:$count);
@@ -113,15 +113,31 @@ def GFK_SweepOp : GFK_RowStepOp<"sweep"> {
   }];
 }
 
+def GFK_ScanOp : GFK_RowStepOp<"scan"> {
+  let summary = "Keeps a running sum along a row";
+  let description = [{
+    `term` yields the term at a column. `emit` takes a column and the sum up to
+    it, or with `reverse` from it on. `strided` says that neighbours in memory
+    are in neighbouring rows, so each row is best left to one thread.
+  }];
+  let arguments = (ins GF_SizeAttr:$extent, UnitAttr:$reverse, UnitAttr:$strided);
+  let regions = (region SizedRegion<1>:$term, SizedRegion<1>:$emit);
+  let assemblyFormat = [{
+    qualified($extent) attr-dict-with-keyword $term `emit` $emit
+  }];
+}
+
 def GFK_SelectTopOp : GFK_RowStepOp<"select_top"> {
   let summary = "Finds the `k` largest values of a row";
   let description = [{
     `value` yields the value at a column. `emit` takes each winner's place,
     value and column.
   }];
-  let arguments = (ins I64Attr:$k, I64Attr:$extent);
+  let arguments = (ins I64Attr:$k, GF_SizeAttr:$extent);
   let regions = (region SizedRegion<1>:$value, SizedRegion<1>:$emit);
-  let assemblyFormat = "$k `of` $extent attr-dict-with-keyword $value `emit` $emit";
+  let assemblyFormat = [{
+    $k `of` qualified($extent) attr-dict-with-keyword $value `emit` $emit
+  }];
 }
 
 def GFK_ScatterAddOp : GFK_RowStepOp<"scatter_add"> {
@@ -131,11 +147,11 @@ def GFK_ScatterAddOp : GFK_RowStepOp<"scatter_add"> {
     f32 term. Unless the column is negative, the term is added to the element
     of `tensor` at `first + column`.
   }];
-  let arguments = (ins I64Attr:$count, GFK_SizedTensor:$tensor, I64:$first);
+  let arguments = (ins GF_SizeAttr:$count, GFK_SizedTensor:$tensor, I64:$first);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $count `into` $tensor `from` $first `:` type($tensor) attr-dict-with-keyword
-    $region
+    qualified($count) `into` $tensor `from` $first `:` type($tensor)
+    attr-dict-with-keyword $region
   }];
 }
 
@@ -150,12 +166,13 @@ def GFK_SegmentsOp : GFK_TemplateOp<"segments"> {
     `offset` yields the first row of a segment, and `term` the value at a row
     and a column. `finish` takes a segment, a column and their total.
   }];
-  let arguments = (ins GFK_ReducerAttr:$reducer, I64Attr:$count,
-                       GF_SizeAttr:$rows, I64Attr:$columns);
+  let arguments = (ins GFK_ReducerAttr:$reducer, GF_SizeAttr:$count,
+                       GF_SizeAttr:$rows, GF_SizeAttr:$columns);
   let regions = (region SizedRegion<1>:$offset, SizedRegion<1>:$term,
                         SizedRegion<1>:$finish);
   let assemblyFormat = [{
-    $reducer $count `in` qualified($rows) `by` $columns attr-dict
+    $reducer qualified($count) `in` qualified($rows) `by` qualified($columns)
+    attr-dict
     `offset` $offset `term` $term `finish` $finish
   }];
 }
@@ -169,7 +186,8 @@ def GFK_GemmOp : GFK_TemplateOp<"gemm"> {
 
     `epilogue` takes a group, a row, a column and each part's accumulator. It yields a
     term for each reducer, and `finish` takes a row, a tile and their totals.
-    `offset` yields the first row of a group, unless the GEMM is dense.
+    `offset` yields the first row of a group, unless the GEMM is dense. With
+    `even`, the groups are equally long and cover every row.
 
     A GEMM that has a reducer may have `maximum`, which takes what
     `epilogue` takes, stores nothing and yields an f32. The largest of these
@@ -178,10 +196,10 @@ def GFK_GemmOp : GFK_TemplateOp<"gemm"> {
   }];
   let arguments = (ins Variadic<GFK_SizedTensor>:$matrices,
                        TypedArrayAttrBase<GFK_LayoutAttr, "layouts">:$layouts,
-                       GF_SizeAttr:$m, I64Attr:$n,
+                       GF_SizeAttr:$m, GF_SizeAttr:$n,
                        TypedArrayAttrBase<GF_SizeAttr, "sizes">:$ks,
-                       UnitAttr:$ragged_m, UnitAttr:$ragged_k,
-                       I64Attr:$groups, I64Attr:$parts, UnitAttr:$interleaved,
+                       UnitAttr:$ragged_m, UnitAttr:$ragged_k, UnitAttr:$even,
+                       GF_SizeAttr:$groups, I64Attr:$parts, UnitAttr:$interleaved,
                        StrAttr:$tile, I64Attr:$tile_columns,
                        GFK_ReducerArray:$reducers);
   let regions = (region MaxSizedRegion<1>:$offset, SizedRegion<1>:$epilogue,
@@ -205,13 +223,16 @@ def GFK_GemmOp : GFK_TemplateOp<"gemm"> {
 
 def GFK_SortOp : GFK_TemplateOp<"sort"> {
   let summary = "`gfk.sort_by_key`, on the keys that its block yields";
-  let arguments = (ins GF_SizeAttr:$count, I64Attr:$num_keys,
+  let arguments = (ins GF_SizeAttr:$count,
                        GFK_SizedTensor:$offsets, GFK_SizedTensor:$order,
                        GFK_SizedTensor:$rank, GFK_SizedTensor:$scratch);
   let regions = (region SizedRegion<1>:$key);
   let assemblyFormat = [{
-    qualified($count) `by` $num_keys `into` operands `:` type(operands)
+    qualified($count) `into` operands `:` type(operands)
     attr-dict-with-keyword $key
+  }];
+  let extraClassDeclaration = [{
+    Size getNumKeys() { return getNumElements(getOffsets()) - 1; }
   }];
 }
 

@@ -12,7 +12,7 @@ void stateMatmulRules(Rules &rules, Operation *op, bool transposeLhs,
   rules.rank(lhs, 2);
   rules.rank(rhs, isRagged && !transposeLhs ? 3 : 2);
   rules.require(!isRagged || !transposeLhs || !transposeRhs,
-                "no 'transpose_rhs' in a product that is ragged in K");
+                "no 'transpose_rhs' in a GEMM that is ragged in K");
   rules.equal(rhs[transposeRhs ? -1 : -2], lhs[transposeLhs ? 0 : 1]);
   SmallVector<Extent> extents = {lhs[transposeLhs ? 1 : 0],
                                  rhs[transposeRhs ? -2 : -1]};
@@ -66,7 +66,7 @@ static bool swapsLastAxes(TransposeOp op) {
          permutation == ArrayRef<int64_t>{0, 2, 1};
 }
 
-// A transposed operand is a flag, where the product's form has one to spare.
+// A transposed operand is a flag, where the GEMM's form has one to spare.
 static LogicalResult absorbTransposedOperand(MatmulOp op,
                                              PatternRewriter &rewriter) {
   auto lhs = op.getLhs().getDefiningOp<TransposeOp>();
@@ -88,20 +88,20 @@ static LogicalResult absorbTransposedOperand(MatmulOp op,
   return failure();
 }
 
-/// Whether `value`, which nothing else uses, is a product that can give its own
+/// Whether `value`, which nothing else uses, is a GEMM that can give its own
 /// transpose, or a conversion or sum of one.
 static bool leadsToGemm(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op || !value.hasOneUse() ||
       !llvm::all_of(op->getOperandTypes(), hasKnownSizes))
     return false;
-  if (auto product = dyn_cast<MatmulOp>(op))
-    return !product.isRaggedM();
+  if (auto gemm = dyn_cast<MatmulOp>(op))
+    return !gemm.isRaggedM();
   return isa<ConvertOp, AccumulateOp>(op) &&
          llvm::any_of(op->getOperands(), leadsToGemm);
 }
 
-// (A B)^T = B^T A^T. The transpose climbs to the product one op at a time.
+// (A B)^T = B^T A^T. The transpose climbs to the GEMM one op at a time.
 static LogicalResult absorbTransposedResult(TransposeOp op,
                                             PatternRewriter &rewriter) {
   if (!swapsLastAxes(op) || !leadsToGemm(op.getX()))
@@ -109,9 +109,9 @@ static LogicalResult absorbTransposedResult(TransposeOp op,
   Operation *source = op.getX().getDefiningOp();
   GraphBuilder g(rewriter, source);
   Value result;
-  if (auto product = dyn_cast<MatmulOp>(source)) {
-    result = g.matmul(product.getRhs(), product.getLhs(), product.getOffsets(),
-                      !product.getTransposeRhs(), !product.getTransposeLhs());
+  if (auto gemm = dyn_cast<MatmulOp>(source)) {
+    result = g.matmul(gemm.getRhs(), gemm.getLhs(), gemm.getOffsets(),
+                      !gemm.getTransposeRhs(), !gemm.getTransposeLhs());
   } else {
     SmallVector<Value> terms;
     for (Value term : source->getOperands())

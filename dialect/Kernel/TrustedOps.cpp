@@ -15,19 +15,6 @@ void GfkDialect::registerTrustedOps() {
       >();
 }
 
-/// The most keys that i32 offsets can be indexed by.
-constexpr int64_t kMaxKeys = std::numeric_limits<int32_t>::max() - 1;
-
-void stateGatherRules(Rules &rules, const Named &source, const Named &index,
-                      const Named &result) {
-  if (!rules.hasLastAxis(source))
-    return;
-  SmallVector<Extent> extents = index.getExtents();
-  llvm::append_range(extents, llvm::drop_begin(source.getExtents()));
-  rules.sameElements(result, source);
-  rules.shape(result, extents);
-}
-
 void stateAlongRules(Rules &rules, const Named &source, const Named &index,
                      const Named &result) {
   rules.hasLastAxis(source);
@@ -63,53 +50,11 @@ Value spreadAlong(GraphBuilder &g, Value dy, Value index, const Size &width) {
   return isSingle ? spread : g.sum(spread, {axis});
 }
 
-// gather
-
-void GatherOp::stateRules(Rules &rules) {
-  stateGatherRules(rules, {"source", getSource()}, {"index", getIndex()},
-                   {"result", getResult()});
-}
-
-IndexingMap GatherOp::getIndexingMap(OpOperand &operand) {
-  if (&operand == &getIndexMutable())
-    return getIdentityMap(getIndex());
-  IndexingMap map{AxisMap::indexed()};
-  for (int64_t axis : llvm::seq(getRank(getIndex()), getRank(getResult())))
-    map.push_back(AxisMap::read(axis));
-  return map;
-}
-
-void GatherOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  SmallVector<Size> sizes = getSizes(getSource());
-  if (!sizes[0].isStaticAtMost(kMaxKeys)) {
-    grads.refuse() << "expected a static number of rows, below 2^31, in a "
-                      "table that needs a gradient, found "
-                   << getSource().getType();
-    return;
-  }
-  if (getNumElements(sizes) == 0)
-    return;
-  Size count = getNumElements(getIndex());
-  Size width = getNumElements(ArrayRef(sizes).drop_front());
-  Value rows = g.reshape(grads.of(getResult()), {count, width});
-  // The rows of a group are neighbours already.
-  auto groups = getIndex().getDefiningOp<GroupOfRowOp>();
-  Value offsets = groups ? groups.getOffsets() : Value();
-  if (!offsets || getSize(offsets, 0) != sizes[0] + 1) {
-    SortByKeyOp sort =
-        g.sortByKey(g.reshape(getIndex(), {count}), sizes[0].getStatic());
-    offsets = sort.getOffsets();
-    rows = g.gather(rows, sort.getOrder());
-  }
-  grads.add(getSource(), g.reshape(g.segmentSum(rows, offsets), sizes));
-}
-
 // gather_along
 
 void GatherAlongOp::stateRules(Rules &rules) {
   Named source{"source", getSource()}, index{"index", getIndex()};
-  rules.staticLastAxis(source);
-  rules.staticLastAxis(index);
+
   stateAlongRules(rules, source, index, {"result", getResult()});
 }
 
@@ -120,7 +65,7 @@ IndexingMap GatherAlongOp::getIndexingMap(OpOperand &operand) {
 }
 
 void GatherAlongOp::buildVjp(GraphBuilder &g, Gradients &grads) {
-  if (!getSize(getSource(), -1).isStaticAtMost(kMaxKeys)) {
+  if (getSize(getSource(), -1).getFactor() > kMaxKeys) {
     grads.refuse() << "expected fewer than 2^31 columns in a tensor that is "
                       "indexed and needs a gradient, found "
                    << getSource().getType();
@@ -134,8 +79,7 @@ void GatherAlongOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 void ScatterAlongOp::stateRules(Rules &rules) {
   Named x{"x", getX()}, result{"result", getResult()};
-  rules.staticLastAxis(x);
-  rules.staticLastAxis(result);
+  rules.hasLastAxis(x);
   rules.sameShape({"index", getIndex()}, x);
   rules.shape(result, x.with(-1, result[-1]));
 }
@@ -150,20 +94,16 @@ void ScatterAlongOp::buildVjp(GraphBuilder &g, Gradients &grads) {
 
 // sort_by_key
 
-void stateSortRules(Rules &rules, Operation *op, int64_t numKeys) {
-  Named keys{"keys", op->getOperand(0)};
+void stateSortRules(Rules &rules, Operation *op) {
+  Named keys{"keys", op->getOperand(0)}, offsets{"offsets", op->getResult(0)};
   rules.rank(keys, 1);
-  if (!rules.require(0 < numKeys && numKeys <= kMaxKeys,
-                     "a positive 'num_keys' below 2^31 - 1", numKeys))
-    return;
-  rules.shape({"offsets", op->getResult(0)}, {{numKeys + 1, "num_keys + 1"}});
+  rules.rank(offsets, 1);
+  rules.atMost(1, offsets[0], "at least one offset");
   rules.sameShape({"order", op->getResult(1)}, keys);
   rules.sameShape({"rank", op->getResult(2)}, keys);
 }
 
-void SortByKeyOp::stateRules(Rules &rules) {
-  stateSortRules(rules, *this, getNumKeys());
-}
+void SortByKeyOp::stateRules(Rules &rules) { stateSortRules(rules, *this); }
 
 // group_of_row
 
@@ -181,7 +121,6 @@ void GroupOfRowOp::stateRules(Rules &rules) {
 void stateSegmentSumRules(Rules &rules, Operation *op) {
   Named x{"x", op->getOperand(0)};
   rules.rank(x, 2);
-  rules.staticAxis(x, 1);
   Extent groups = rules.offsets({"offsets", op->getOperand(1)});
   rules.shape({"result", op->getResult(0)}, {groups, x[1]});
 }
@@ -193,6 +132,40 @@ void SegmentSumOp::stateRules(Rules &rules) {
 void SegmentSumOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value groups = g.groupOfRow(getOffsets(), getSize(getX(), 0));
   grads.add(getX(), g.gather(grads.of(getResult()), groups));
+}
+
+// random
+
+void RandomOp::stateRules(Rules &rules) {
+  rules.broadcast({{"seed", getSeed()}, {"counter", getCounter()}},
+                  {"result", getResult()});
+}
+
+Value RandomOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  const auto number = [&](uint64_t bits) {
+    return s.integer(static_cast<int64_t>(bits), s.builder.getI64Type());
+  };
+  const auto shifted = [&](Value x, uint64_t places) {
+    return s.create<arith::ShRUIOp>(x, number(places));
+  };
+  const auto fold = [&](Value x, uint64_t places) {
+    return s.create<arith::XOrIOp>(x, shifted(x, places));
+  };
+  const auto times = [&](Value x, uint64_t factor) {
+    return s.create<arith::MulIOp>(x, number(factor));
+  };
+  const auto mix = [&](Value x) {
+    x = times(fold(x, 30), 0xbf58476d1ce4e5b9);
+    return fold(times(fold(x, 27), 0x94d049bb133111eb), 31);
+  };
+  constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
+  const Value start = mix(s.create<arith::AddIOp>(operands[0], number(kStep)));
+  const Value bits =
+      mix(s.create<arith::AddIOp>(start, times(operands[1], kStep)));
+  const Value top =
+      s.create<arith::TruncIOp>(s.builder.getI32Type(), shifted(bits, 40));
+  return s.create<arith::MulFOp>(
+      s.create<arith::SIToFPOp>(s.builder.getF32Type(), top), s.real(0x1p-24));
 }
 
 // coarsen

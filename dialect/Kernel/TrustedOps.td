@@ -20,13 +20,14 @@ def GFK_GatherOp : GFK_GraphOp<"gather",
   let arguments = (ins GF_NumberTensor:$source, GF_I32Tensor:$index,
                        UnitAttr:$unpoisoned);
   let results = (outs GF_NumberTensor:$result);
+  let hasCanonicalizer = 1;
 }
 
 def GFK_GatherAlongOp : GFK_GraphOp<"gather_along",
     [GF_Vjp, GF_Linear, GF_MovesElements, GF_Indexing, GF_Elemental]> {
   let summary = "Elements of each row by trusted index";
   let description = [{
-    As `gf.take_along`, with static last axes and the indices of `gfk.gather`.
+    As `gf.take_along`, with the indices of `gfk.gather`.
 
     ```mlir
     %y = gfk.gather_along %source, %index : (tensor<?x8xf32>, tensor<?x2xi32>) -> tensor<?x2xf32>
@@ -42,8 +43,7 @@ def GFK_ScatterAlongOp : GFK_GraphOp<"scatter_along",
   let description = [{
     `y[..., c]` is the sum of the `x[..., j]` with `index[..., j] = c`, taken in
     the order of `j`. A negative index adds nothing. The operands have one shape,
-    and the result differs from it only in its last axis. Both last axes are
-    static.
+    and the result differs from it only in its last axis. 
 
     ```mlir
     %y = gfk.scatter_along %x, %index : (tensor<?x2xf32>, tensor<?x2xi32>) -> tensor<?x8xf32>
@@ -56,25 +56,40 @@ def GFK_ScatterAlongOp : GFK_GraphOp<"scatter_along",
 def GFK_SortByKeyOp : GFK_GraphOp<"sort_by_key", [GF_Sorts]> {
   let summary = "A stable sort of positions by key";
   let description = [{
-    The keys are a vector, trusted to be below `num_keys`; negative ones are left
+    The keys are a vector, trusted to be below the size of `offsets` less one; negative ones are left
     out. Key `e` owns the rows from `offsets[e]` up to `offsets[e + 1]`. `order`
     maps a row to its position, and is -1 past the last offset. `rank` maps a
     position to its row, or to its key if that is negative.
 
     ```mlir
-    %offsets, %order, %rank = gfk.sort_by_key %keys num_keys(4) : (tensor<?xi32>) -> (tensor<5xi32>, tensor<?xi32>, tensor<?xi32>)
+    %offsets, %order, %rank = gfk.sort_by_key %keys : (tensor<?xi32>) -> (tensor<5xi32>, tensor<?xi32>, tensor<?xi32>)
     ```
   }];
-  let arguments = (ins GF_I32Tensor:$keys, GF_IntAttr:$num_keys);
+  let arguments = (ins GF_I32Tensor:$keys);
   let results = (outs GF_I32Tensor:$offsets, GF_I32Tensor:$order,
                       GF_I32Tensor:$rank);
+}
+
+def GFK_EvenOffsetsOp : GFK_GraphOp<"even_offsets", [GF_Elemental]> {
+  let summary = "The offsets of groups that are equally long";
+  let description = [{
+    `y[e] = e * length`. A GEMM that is ragged by these is a batch, and finds a
+    tile's group with no search.
+
+    ```mlir
+    %offsets = gfk.even_offsets length(#gf.size<16>) : tensor<5xi32>
+    ```
+  }];
+  let arguments = (ins GF_SizeAttr:$length);
+  let results = (outs GF_I32Tensor:$result);
+  let rules = [{ rules.offsets({"result", getResult()}); }];
 }
 
 def GFK_GroupOfRowOp : GFK_GraphOp<"group_of_row", [GF_Elemental]> {
   let summary = "The group that each row belongs to";
   let description = [{
     `y[r] = e` where `offsets[e] <= r < offsets[e + 1]`, and -1 past the last
-    offset. Both are vectors, the offsets static. They are trusted to be valid
+    offset. Both are vectors. The offsets are trusted to be valid
     or all -2, which gives -2.
 
     ```mlir
@@ -131,19 +146,34 @@ def GFK_MatmulOp : GFK_GraphOp<"matmul",
   }];
 }
 
+def GFK_RandomOp : GF_PointwiseOp<"random", [], Gfk_Dialect> {
+  let summary = "A number in [0, 1) that depends only on a seed and a counter";
+  let description = [{
+    It is the top 24 bits of SplitMix64's output number `counter`, from a state
+    that is the hash of `seed`.
+
+    ```mlir
+    %y = gfk.random %seed, %counter : (tensor<i64>, tensor<?xi64>) -> tensor<?xf32>
+    ```
+  }];
+  let arguments = (ins GF_I64Tensor:$seed, GF_I64Tensor:$counter);
+  let results = (outs GF_F32Tensor:$result);
+}
+
 def GFK_CoarsenOp : GF_UniformOp<"coarsen", [GF_Vjp], Gfk_Dialect> {
   let summary = "Lets a softmax's input be stored in 16 bits";
   let description = [{
     `y = m + rnd(x - m)`, where `rnd` rounds to f16 and `m` is the largest `x`
     in a run of the last axis. The compiler picks the runs, and with runs of
     one element `y = x`. So `y` errs only where `exp(x - m)` is small.
+        With `keeps_top`, no other element of a run rises to its largest.
     The gradient passes through unchanged.
 
     ```mlir
     %y = gfk.coarsen %x : tensor<?x8xf32>
     ```
   }];
-  let arguments = (ins GF_F32Tensor:$x);
+  let arguments = (ins GF_F32Tensor:$x, UnitAttr:$keeps_top);
   let results = (outs GF_F32Tensor:$result);
 }
 

@@ -102,36 +102,43 @@ LogicalResult SweepOp::verifyRegions() {
                 "a column, and a term and the totals for each reducer");
 }
 
-LogicalResult SelectTopOp::verifyRegions() {
+LogicalResult ScanOp::verifyRegions() {
   return expect(*this,
-                isCount(getExtent()) && getK() <= getExtent() &&
-                    isLookup(getValue()) && hasShape(getEmit(), 3, 0),
-                "k within the row, a value for a column, and 'emit' to take a "
-                "place, a value and a column");
+                isLookup(getTerm()) && hasShape(getEmit(), 2, 0) &&
+                    getTerm().front().back().getOperand(0).getType() ==
+                        getEmit().getArgument(1).getType(),
+                "a term for a column, and 'emit' to take a column and a sum");
+}
+
+LogicalResult SelectTopOp::verifyRegions() {
+  return expect(
+      *this,
+      isCount(getK()) &&
+          !getExtent().getSize().isAtMost(static_cast<int64_t>(getK()) - 1) &&
+          isLookup(getValue()) && hasShape(getEmit(), 3, 0),
+      "k within the row, a value for a column, and 'emit' to take a "
+      "place, a value and a column");
 }
 
 LogicalResult ScatterAddOp::verifyRegions() {
   return expect(
       *this,
-      isCount(getCount()) && hasShape(getRegion(), 1, 2) &&
+      hasShape(getRegion(), 1, 2) &&
           getRegion().front().back().getOperand(0).getType().isInteger(32),
-      "a count, and a column and a term for each");
+      "a column and a term for each place");
 }
 
 LogicalResult SegmentsOp::verifyRegions() {
   return expect(*this,
-                isCount(getCount()) && isCount(getColumns()) &&
-                    !getReducer().isSoftmax() && isLookup(getOffset()) &&
+
+                !getReducer().isSoftmax() && isLookup(getOffset()) &&
                     hasShape(getTerm(), 2, 1) && hasShape(getFinish(), 3, 0),
-                "counts, one total, and blocks of 1, 2 and 3 arguments");
+                "one total, and blocks of 1, 2 and 3 arguments");
 }
 
 LogicalResult SortOp::verifyRegions() {
-  return expect(*this,
-                isLookup(getKey()) && isCount(getNumKeys()) &&
-                    getNumElements(getOffsets()) ==
-                        static_cast<int64_t>(getNumKeys()) + 1,
-                "a key for a position, and an offset for each key");
+  return expect(*this, isLookup(getKey()) && !isEmpty(getOffsets()),
+                "a key for a position, and at least one offset");
 }
 
 /// The first rule that `op` breaks, or nothing.
@@ -142,9 +149,8 @@ static StringRef findBrokenRule(GemmOp op) {
   if (op.getMatrices().size() != matrices ||
       op.getLayouts().size() != matrices || op.getGathers().size() != matrices)
     return "a matrix, a layout and a gather for each operand of each term";
-  if (!isCount(op.getN()) || !isCount(op.getGroups()) ||
-      !isCount(op.getTileColumns()) || op.getTileColumns() == 0)
-    return "counts, and a tile of at least one column";
+  if (!isCount(op.getTileColumns()) || op.getTileColumns() == 0)
+    return "a tile of at least one column";
   if ((op.getRaggedM() || op.getRaggedK() || !op.getOffset().empty()) &&
       !isLookup(op.getOffset()))
     return "'offset' to yield a row for a group";

@@ -61,12 +61,9 @@ bool isSupportedTensor(Type type) {
   constexpr uint64_t kMaxElements = uint64_t{1} << 48;
   constexpr uint64_t kMaxTerms = 256;
   uint64_t elements = 1, terms = 1;
-  for (auto [axis, size] : llvm::enumerate(tensor.getShape())) {
-    if (ShapedType::isDynamic(size) && axis != 0)
-      return false;
+  for (const int64_t size : tensor.getShape())
     elements = llvm::SaturatingMultiply<uint64_t>(elements,
                                                   std::max<int64_t>(size, 1));
-  }
   const SmallVector<Attribute> sizes = getDynamicSizes(tensor);
   if (tensor.getEncoding() &&
       (sizes.size() != tensor.getNumDynamicDims() ||

@@ -64,7 +64,7 @@ public:
       if (isAt("->") || isAt(">=") || isAt("<="))
         ++at;
       else if (isAt("\""))
-        skipString();
+        readString();
       else if (isOneOf("([{<"))
         reach(++depth);
       else if (isOneOf(")]}>"))
@@ -132,9 +132,12 @@ private:
                  word == "mod" || word == "floordiv" || word == "ceildiv";
   }
 
-  void skipString() {
+  void readString() {
     while (++at < text.size() && text[at] != '"' && text[at] != '\n')
       at += text[at] == '\\';
+    // An op in the generic form ends the alias before it.
+    if (depth == 0 && at < text.size() && isBefore('('))
+      defining = nullptr;
   }
 
   /// The first place from `place` on that is neither blank nor in a comment.

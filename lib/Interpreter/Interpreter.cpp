@@ -120,6 +120,13 @@ public:
         if (axis.size.getLoneSymbol().has_value() == isLone)
           if (llvm::Error error = bind(axis))
             return error;
+    for (const auto &[size, origin] : getSurpluses(func)) {
+      llvm::SetVector<StringRef> reasons;
+      if (const int64_t surplus = evaluate(size, reasons); surplus < 0)
+        return refuse(
+            "{0} needs an axis that is {1} longer than it is, since {2}",
+            sources.describe(origin), -surplus, llvm::join(reasons, " and "));
+    }
     return tensors;
   }
 
@@ -177,6 +184,16 @@ private:
     return llvm::Error::success();
   }
 
+  /// Adds to `reasons` what has given the symbols their values.
+  int64_t evaluate(const Size &size,
+                   llvm::SetVector<StringRef> &reasons) const {
+    const auto valueOf = [&](Symbol symbol) {
+      reasons.insert(givers.at(symbol.name));
+      return symbols.at(symbol.name);
+    };
+    return size.evaluate<Size>(valueOf).getStatic();
+  }
+
   llvm::Error bind(const Axis &axis) {
     const std::optional<Symbol> lone = axis.size.getLoneSymbol();
     if (lone && !symbols.contains(lone->name)) {
@@ -193,14 +210,11 @@ private:
       return llvm::Error::success();
     }
     llvm::SetVector<StringRef> reasons;
-    const Size expected = axis.size.evaluate<Size>([&](Symbol symbol) {
-      reasons.insert(givers.at(symbol.name));
-      return symbols.at(symbol.name);
-    });
+    const int64_t expected = evaluate(axis.size, reasons);
     if (expected == axis.found)
       return llvm::Error::success();
     return refuse("input '{0}': expected {1}, since {2}, found {3}{4}",
-                  axis.tensor, axis.count(expected.getStatic()),
+                  axis.tensor, axis.count(expected),
                   llvm::join(reasons, " and "), axis.found,
                   axis.tie.empty() ? "" : " (" + axis.tie + " ties them)");
   }

@@ -62,9 +62,12 @@ private:
   int64_t callIndex(Region &region, int64_t index) {
     return call(region, integer(index)).front().integer;
   }
+  int64_t evaluate(const Size &size) { return machine.evaluate(size); }
+  int64_t evaluate(SizeAttr size) { return evaluate(size.getSize()); }
   int64_t evaluate(AffineExpr expr, ValueRange indices);
   Scalar &element(Value tensor, int64_t offset);
   void runOp(Operation *op);
+  void runScan(ScanOp op);
   void runSelectTop(SelectTopOp op);
   void runSegments(SegmentsOp op);
   void runSort(SortOp op);
@@ -175,7 +178,7 @@ void KernelRunner::runOp(Operation *op) {
       })
       .Case([&](arith::IndexCastOp cast) { at(cast) = at(cast.getIn()); })
       .Case([&](SymbolOp symbol) {
-        at(symbol).integer = machine.evaluate(symbol.getSize().getSize());
+        at(symbol).integer = evaluate(symbol.getSize());
       })
       .Case([&](RoundOp round) {
         at(round) = narrow(at(round.getValue()), round.getPrecision());
@@ -186,16 +189,16 @@ void KernelRunner::runOp(Operation *op) {
       })
       .Case([&](SweepOp sweep) {
         Reductions reductions(sweep.getReducers().getValue(), folders);
-        for (const int64_t column :
-             llvm::seq(machine.evaluate(sweep.getExtent().getSize())))
+        for (const int64_t column : llvm::seq(evaluate(sweep.getExtent())))
           reductions.add(call(sweep.getRegion(), integer(column)));
         for (auto [result, total] :
              llvm::zip(sweep.getTotals(), reductions.getTotals()))
           at(result) = narrow(total, result.getType());
       })
+      .Case([&](ScanOp scan) { runScan(scan); })
       .Case([&](SelectTopOp select) { runSelectTop(select); })
       .Case([&](ScatterAddOp scatter) {
-        for (const int64_t place : llvm::seq<int64_t>(scatter.getCount())) {
+        for (const int64_t place : llvm::seq(evaluate(scatter.getCount()))) {
           const Scalars yielded = call(scatter.getRegion(), integer(place));
           if (yielded[0].integer < 0)
             continue;
@@ -212,21 +215,33 @@ void KernelRunner::runOp(Operation *op) {
       });
 }
 
+void KernelRunner::runScan(ScanOp op) {
+  const int64_t extent = evaluate(op.getExtent());
+  Scalar sum;
+  for (const int64_t place : llvm::seq(extent)) {
+    const Scalar column = integer(op.getReverse() ? extent - 1 - place : place);
+    addTerm(sum, call(op.getTerm(), column).front(),
+            op.getEmit().getArgument(1).getType());
+    call(op.getEmit(), {column, sum});
+  }
+}
+
 void KernelRunner::runSelectTop(SelectTopOp op) {
   Scalars values;
-  for (const int64_t column : llvm::seq<int64_t>(op.getExtent()))
+  for (const int64_t column : llvm::seq(evaluate(op.getExtent())))
     values.push_back(call(op.getValue(), integer(column)).front());
   const SmallVector<int64_t> order = rankDescending(values);
-  for (const int64_t place : llvm::seq<int64_t>(op.getK()))
+  for (const int64_t place :
+       llvm::seq(std::min<int64_t>(op.getK(), std::ssize(order))))
     call(op.getEmit(),
          {integer(place), values[order[place]], integer(order[place])});
 }
 
 void KernelRunner::runSegments(SegmentsOp op) {
-  for (const int64_t segment : llvm::seq<int64_t>(op.getCount())) {
+  for (const int64_t segment : llvm::seq(evaluate(op.getCount()))) {
     const int64_t begin = callIndex(op.getOffset(), segment);
     const int64_t end = callIndex(op.getOffset(), segment + 1);
-    for (const int64_t column : llvm::seq<int64_t>(op.getColumns())) {
+    for (const int64_t column : llvm::seq(evaluate(op.getColumns()))) {
       Reductions reduction(op.getReducerAttr(), folders);
       for (int64_t row = begin; row < end; ++row)
         reduction.add(call(op.getTerm(), {integer(row), integer(column)}));
@@ -238,8 +253,8 @@ void KernelRunner::runSegments(SegmentsOp op) {
 }
 
 void KernelRunner::runSort(SortOp op) {
-  const int64_t count = machine.evaluate(op.getCount().getSize());
-  std::vector<std::vector<int64_t>> positions(op.getNumKeys());
+  const int64_t count = evaluate(op.getCount());
+  std::vector<std::vector<int64_t>> positions(evaluate(op.getNumKeys()));
   for (const int64_t position : llvm::seq(count)) {
     const int64_t key = callIndex(op.getKey(), position);
     element(op.getOrder(), position).integer = kDropped;
@@ -267,8 +282,9 @@ double KernelRunner::readMatrix(GemmOp op, unsigned matrix, int64_t group,
   if (row < 0)
     return 0;
   return element(op.getMatrices()[matrix],
-                 layout.getOffset() + group * layout.getGroupStride() +
-                     row * layout.getRowStride() + column)
+                 evaluate(layout.getOffset()) +
+                     group * evaluate(layout.getGroupStride()) +
+                     row * evaluate(layout.getRowStride()) + column)
       .real;
 }
 
@@ -309,7 +325,8 @@ Scalars KernelRunner::findMaximum(GemmOp op, ArrayRef<Scalars> positions) {
 }
 
 void KernelRunner::runGemm(GemmOp op) {
-  const int64_t groups = op.getGroups(), columns = op.getN();
+  const int64_t groups = evaluate(op.getGroups()),
+                columns = evaluate(op.getN());
   const int64_t tileColumns = op.getTileColumns();
   SmallVector<int64_t> offsets;
   for (int64_t group = 0; group <= groups && !op.getOffset().empty(); ++group)
@@ -341,7 +358,7 @@ void KernelRunner::runGemm(GemmOp op) {
         call(op.getFinish(), arguments);
     }
   };
-  for (const int64_t row : llvm::seq(machine.evaluate(op.getM().getSize()))) {
+  for (const int64_t row : llvm::seq(evaluate(op.getM()))) {
     if (!op.getRaggedM()) {
       for (const int64_t group : llvm::seq(groups))
         runRow(group, row);
@@ -355,8 +372,7 @@ void KernelRunner::runGemm(GemmOp op) {
 void KernelRunner::run() {
   TypeSwitch<Operation *>(kernel.getTemplate())
       .Case([&](RowsOp op) {
-        for (const int64_t row :
-             llvm::seq(machine.evaluate(op.getCount().getSize())))
+        for (const int64_t row : llvm::seq(evaluate(op.getCount())))
           call(op.getRegion(), integer(row));
       })
       .Case([&](SegmentsOp op) { runSegments(op); })

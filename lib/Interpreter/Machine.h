@@ -67,6 +67,8 @@ bool runPrimitive(Machine &machine, Operation *op);
 /// Runs gfk.kernel or gfk.chunks. Returns false for any other op.
 bool runKernel(Machine &machine, Operation *op);
 
+/// Integers of `type` wrap.
+void addTerm(Scalar &sum, Scalar term, Type type);
 /// The positions of `scores` in top-k's order.
 SmallVector<int64_t> rankDescending(ArrayRef<Scalar> scores);
 

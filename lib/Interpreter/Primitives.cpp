@@ -37,6 +37,12 @@ static void run(Machine &m, IotaOp op) {
   });
 }
 
+static void run(Machine &m, EvenOffsetsOp op) {
+  const int64_t length = m.evaluate(op.getLength().getSize());
+  for (auto [group, offset] : llvm::enumerate(m.allocate(op).elements))
+    offset.integer = static_cast<int64_t>(group) * length;
+}
+
 static void run(Machine &m, SizeOp op) {
   m.allocate(op).elements[0].integer = m.evaluate(op.getSize().getSize());
 }
@@ -49,14 +55,14 @@ static void run(Machine &m, ReshapeOp op) {
 
 static void runReduction(Machine &m, Operation *op) {
   const HostTensor &x = m.get(op->getOperand(0));
-  std::vector<int64_t> kept = x.shape;
+  std::vector<int64_t> reducedShape = x.shape;
   for (auto [size, entry] :
-       llvm::zip_equal(kept, getIndexingMap(op->getOpOperand(0))))
+       llvm::zip_equal(reducedShape, getIndexingMap(op->getOpOperand(0))))
     if (entry.kind == AxisMap::Kind::Whole)
       size = 1;
-  std::vector<std::vector<double>> terms(llvm::product_of(kept));
+  std::vector<std::vector<double>> terms(llvm::product_of(reducedShape));
   forEachIndex(x.shape, [&](size_t flat, Index index) {
-    terms[flatten(kept, index)].push_back(x.elements[flat].real);
+    terms[flatten(reducedShape, index)].push_back(x.elements[flat].real);
   });
   const auto results = llvm::map_to_vector(
       op->getResults(), [&](Value result) { return &m.allocate(result); });
@@ -68,6 +74,29 @@ static void runReduction(Machine &m, Operation *op) {
       result->elements[flat] = total;
   }
   m.branches.add(static_cast<int64_t>(folder.getBranches().digest));
+}
+
+void addTerm(Scalar &sum, Scalar term, Type type) {
+  if (isa<FloatType>(type))
+    sum.real += term.real;
+  else
+    sum.integer =
+        llvm::SignExtend64(static_cast<uint64_t>(sum.integer) + term.integer,
+                           type.getIntOrFloatBitWidth());
+}
+
+static void run(Machine &m, CumsumOp op) {
+  HostTensor &y = m.allocate(op);
+  y.elements = m.get(op.getX()).elements;
+  const int64_t length = y.shape[op.getAxis()], count = std::ssize(y.elements);
+  const int64_t inner =
+      llvm::product_of(ArrayRef(y.shape).drop_front(op.getAxis() + 1));
+  const auto at = [&](int64_t place) -> Scalar & {
+    return y.elements[op.getReverse() ? count - 1 - place : place];
+  };
+  for (const int64_t place : llvm::seq(count))
+    if (place / inner % length != 0)
+      addTerm(at(place), at(place - inner), getElementType(op));
 }
 
 static ArrayRef<Scalar> getRow(const HostTensor &x, size_t row) {
@@ -245,10 +274,10 @@ static void run(Machine &m, SortByKeyOp op) {
   HostTensor &rank = m.allocate(op.getRank());
   llvm::fill(order.elements, Scalar{.integer = kDropped});
   rank.elements = keys.elements;
-  std::vector<std::vector<int64_t>> positions(op.getNumKeys());
+  std::vector<std::vector<int64_t>> positions(offsets.elements.size() - 1);
   for (int64_t position : llvm::seq(keys.shape[0])) {
     int64_t key = keys.elements[position].integer;
-    if (key >= op.getNumKeys())
+    if (key >= std::ssize(positions))
       return failUntrusted(m, op, "the key " + Twine(key));
     if (key >= 0)
       positions[key].push_back(position);
@@ -312,7 +341,7 @@ static void run(Machine &m, ColumnReduceOp op) {
   reduceSegments(m, op, op.getReducer());
 }
 
-// Matrix products
+// GEMMs
 
 namespace {
 
@@ -375,12 +404,13 @@ bool runPrimitive(Machine &machine, Operation *op) {
     return true;
   }
   return TypeSwitch<Operation *, bool>(op)
-      .Case<ConstantOp, IotaOp, SizeOp, ReshapeOp, TileReduceOp, TileMaxOp,
-            ScatterAlongOp, TopKOp, SortByKeyOp, GroupOfRowOp, SegmentSumOp,
-            ColumnReduceOp, MatmulOp>([&](auto primitive) {
-        run(machine, primitive);
-        return true;
-      })
+      .Case<ConstantOp, IotaOp, EvenOffsetsOp, SizeOp, ReshapeOp, CumsumOp,
+            TileReduceOp, TileMaxOp, ScatterAlongOp, TopKOp, SortByKeyOp,
+            GroupOfRowOp, SegmentSumOp, ColumnReduceOp, MatmulOp>(
+          [&](auto primitive) {
+            run(machine, primitive);
+            return true;
+          })
       .Default(false);
 }
 

@@ -33,7 +33,7 @@ struct Branches {
     digest = (digest ^ static_cast<uint64_t>(choice)) * 0x9e3779b97f4a7c15 + 1;
     digest ^= digest >> 32;
   }
-  void addOrder(double a, double b) { add((a > b) - (a < b)); }
+
   bool operator==(const Branches &) const = default;
 };
 

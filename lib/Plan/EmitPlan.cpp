@@ -154,27 +154,29 @@ void PlanEmitter::noteRows(Value value) {
 
 /// What `op` counts in 32 bits. Sweeps and their rows have 64.
 static SmallVector<Size> getNarrowCounts(Operation *op) {
-  const auto fixed = [](uint64_t count) {
-    return Size(static_cast<int64_t>(count));
-  };
+
   return TypeSwitch<Operation *, SmallVector<Size>>(op)
-      .Case([&](GemmOp gemm) {
+      .Case([](GemmOp gemm) {
         SmallVector<Size> counts{gemm.getM().getSize(),
-                                 fixed(gemm.getN() * gemm.getParts()),
-                                 fixed(gemm.getGroups())};
+                                 gemm.getN().getSize() *
+                                     static_cast<int64_t>(gemm.getParts()),
+                                 gemm.getGroups().getSize()};
         for (const SizeAttr k : gemm.getKs().getAsRange<SizeAttr>())
           counts.push_back(k.getSize());
         return counts;
       })
-      .Case([&](SegmentsOp segments) -> SmallVector<Size> {
-        return {segments.getRows().getSize(), fixed(segments.getColumns()),
-                fixed(segments.getCount())};
+      .Case([](SegmentsOp segments) -> SmallVector<Size> {
+        return {segments.getRows().getSize(), segments.getColumns().getSize(),
+                segments.getCount().getSize()};
       })
       .Case([](SortOp sort) -> SmallVector<Size> {
-        return {sort.getCount().getSize()};
+        return {sort.getCount().getSize(), sort.getNumKeys() + 1};
       })
-      .Case([&](ScatterAddOp scatter) -> SmallVector<Size> {
-        return {fixed(scatter.getCount())};
+      .Case([](ScatterAddOp scatter) -> SmallVector<Size> {
+        return {scatter.getCount().getSize()};
+      })
+      .Case([](SelectTopOp select) -> SmallVector<Size> {
+        return {select.getExtent().getSize()};
       })
       .Default(SmallVector<Size>());
 }
@@ -245,7 +247,7 @@ FailureOr<plan::Repeat> PlanEmitter::emitLoop(ChunksOp loop) {
     plan::View view = getView(value);
     view.byteOffset =
         SizeExpr::symbol(repeat.beginSymbol) *
-        ((getNumElements(value) / rows).getStatic() * getElementBytes(value));
+        toExpr(getNumElements(value) / rows * getElementBytes(value));
     return view;
   };
   const size_t carried = loop.getCarried().size();
@@ -352,6 +354,8 @@ FailureOr<plan::PlanData> PlanEmitter::emit() {
       spec.tiedBy.push_back(size.isStatic() ? "" : sources.describe(tie));
     }
   }
+  for (const auto &[size, origin] : getSurpluses(forward))
+    data.surpluses.push_back({toDim(size), sources.describe(origin)});
   SmallVector<plan::View> results, saved;
   for (OpOperand &use : forward.front().getTerminator()->getOpOperands()) {
     const unsigned number = use.getOperandNumber();

@@ -132,7 +132,7 @@ AccessCounter::findExtent(BlockArgument argument) const {
   return TypeSwitch<Operation *, Extent>(region->getParentOp())
       .Case<RowsOp, SortOp, ScatterAddOp>(
           [&](auto op) { return size(op.getCount()); })
-      .Case([&](SweepOp op) { return size(op.getExtent()); })
+      .Case<SweepOp, ScanOp>([&](auto op) { return size(op.getExtent()); })
       .Case([&](SelectTopOp op) {
         return region == &op.getValue() ? size(op.getExtent())
                                         : size(op.getK());

@@ -271,6 +271,11 @@ struct AppendBackwardPass : impl::AppendBackwardPassBase<AppendBackwardPass> {
         module.lookupSymbol((func.getSymName() + kBackwardSuffix).str()))
       return emitError(func.getLoc(), "@")
              << chosen->getName() << " is differentiated already";
+    if (func->hasAttr(kForwardOnlyAttr))
+      return emitError(func.getLoc(), "@")
+             << chosen->getName()
+             << " has been lowered, and has lost rules of its derivative; "
+                "differentiate the program that it came from";
     std::optional<Request> request = makeRequest(func, wrt, of, accumulate);
     if (!request)
       return failure();

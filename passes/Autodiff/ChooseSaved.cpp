@@ -2,7 +2,7 @@
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
 #include "passes/Support/Heads.h"
-#include "passes/Support/OpProperties.h"
+#include "passes/Support/Notes.h"
 #include "passes/Support/TrainingPair.h"
 #include "passes/Support/ValueCut.h"
 
@@ -27,7 +27,8 @@ private:
   bool isRecomputable(Operation *op) const;
   int64_t getCost(Value value) const;
   llvm::SetVector<Value> chooseSaved();
-  Value recompute(Value forwardValue, OpBuilder &builder);
+
+  void noteSavedRows(MatmulOp gemm, const DenseSet<Value> &saved);
 
   TrainingPair pair;
   ChooseSavedPassOptions options;
@@ -134,22 +135,33 @@ llvm::SetVector<Value> Chooser::chooseSaved() {
   return saved;
 }
 
-Value Chooser::recompute(Value forwardValue, OpBuilder &builder) {
-  llvm::SetVector<Operation *> missing;
-  const auto require = [&](Value value) {
-    if (!available.contains(value))
-      missing.insert(value.getDefiningOp());
+/// gf-reassociate spares the result of a GEMM whose rows are only scaled and
+/// combined. If that is saved all the same, tells the user which op reads it.
+void Chooser::noteSavedRows(MatmulOp gemm, const DenseSet<Value> &saved) {
+  Size bytes = 0;
+  bool isCombined = false;
+  Operation *reader = nullptr;
+  const auto getNumber = [](Operation *op) {
+    return op && getOrigin(op) ? getOrigin(op).getNumber() : INT64_MAX;
   };
-  require(forwardValue);
-  // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to `missing`.
-  for (size_t i = 0; i < missing.size(); ++i)
-    llvm::for_each(missing[i]->getOperands(), require);
-  SmallVector<Operation *> ops = missing.takeVector();
-  llvm::sort(ops,
-             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-  for (Operation *op : ops)
-    builder.clone(*op, available);
-  return available.lookup(forwardValue);
+  const llvm::SetVector<Value> rows = followRows(gemm);
+  for (const Value value : rows) {
+    if (saved.contains(value))
+      bytes = bytes + getNumElements(value) * getElementBytes(value);
+    for (OpOperand &use : value.getUses()) {
+      isCombined |= isa<GatherOp>(use.getOwner());
+      if (!use.getOwner()->hasTrait<OpTrait::IsTerminator>() ||
+          !isSavedResult(cast<func::FuncOp>(gemm->getParentOp()),
+                         use.getOperandNumber()))
+        continue;
+      for (Operation *user : pair.save(value).getUsers())
+        if (getNumber(user) < getNumber(reader))
+          reader = user;
+    }
+  }
+  if (isCombined && reader)
+    noteMissedSaving(gemm, "is saved for backward", bytes,
+                     "the gradient of {} reads it", reader);
 }
 
 void Chooser::run() {
@@ -162,6 +174,10 @@ void Chooser::run() {
              cast<OpResult>(b).getResultNumber();
     return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
   });
+  const DenseSet<Value> isSaved(llvm::from_range, saved);
+  for (MatmulOp gemm : pair.getForward().getOps<MatmulOp>())
+    if (gemm.isRaggedM() && !options.eager)
+      noteSavedRows(gemm, isSaved);
   for (Value value : llvm::concat<Value>(
            saved, llvm::to_vector_of<Value>(pair.getForward().getArguments())))
     available.map(value, pair.save(value));
@@ -171,7 +187,7 @@ void Chooser::run() {
     OpBuilder builder(&op);
     for (OpOperand &use : op.getOpOperands())
       if (const Value forwardValue = pair.getForwardValue(use.get()))
-        use.set(recompute(forwardValue, builder));
+        use.set(cloneAncestors(builder, forwardValue, available));
   }
   pair.prune();
 }

@@ -16,25 +16,15 @@ namespace mlir::gf {
 #define GEN_PASS_DEF_HOISTHEADGRADIENTSPASS
 #include "passes/Passes.h.inc"
 
-/// The GEMMs and sums in which values of `logits`' size end.
+/// The GEMMs and sums in which the rows of `logits` end.
 static llvm::SetVector<Operation *> findConsumers(MatmulOp logits) {
   llvm::SetVector<Operation *> consumers;
-  for (const Value value : followPositions(logits))
+  for (const Value value : followRows(logits))
     for (OpOperand &use : value.getUses())
-      if (!isSamePosition(use) && !isReducedAlongColumns(use))
+      if (!isSamePosition(use) &&
+          !isRowLocal(use, getSize(logits.getResult(), 0)))
         consumers.insert(use.getOwner());
   return consumers;
-}
-
-/// A loop carries only sums, so with any other reduction over rows the logits
-/// would be whole.
-static bool goesRowByRow(MatmulOp logits) {
-  return llvm::all_of(followPositions(logits), [](Value value) {
-    return llvm::all_of(value.getUses(), [](OpOperand &use) {
-      return getSharedRows(use) != 1 || !hasReducer(use.getOwner()) ||
-             isContraction(use.getOwner());
-    });
-  });
 }
 
 static bool isZeroAtAnyScale(Value value, const DenseSet<Value> &scaled) {
@@ -127,7 +117,8 @@ bool Hoister::canHoist(ArrayRef<Operation *> consumers,
       return false;
   }
   return llvm::all_of(consumers, [&](Operation *op) {
-    return isContraction(op) && scaled.contains(op->getResult(0));
+    return isContraction(op) && (isa<MatmulOp>(op) || hasReducer(op)) &&
+           scaled.contains(op->getResult(0));
   });
 }
 
@@ -191,7 +182,7 @@ static void hoistHeads(Entry entry, Value cotangent, bool policies) {
   Hoister hoister(entry, cotangent, policies);
   for (MatmulOp head : llvm::to_vector(entry.forward.getOps<MatmulOp>()))
     for (MatmulOp copy : llvm::to_vector(entry.backward.getOps<MatmulOp>()))
-      if (isCopyOf(copy, head) && isHead(head) && goesRowByRow(head))
+      if (isCopyOf(copy, head) && isHead(head))
         hoister.hoist(head, copy);
   for (AccumulateOp sum :
        llvm::to_vector(entry.backward.getOps<AccumulateOp>()))

@@ -26,6 +26,28 @@ static bool isInvertible(double factor) {
          std::isnormal(static_cast<float>(1 / factor));
 }
 
+/// `value` without the constants that scale it, and their product.
+static std::pair<Value, double> stripScales(Value value) {
+  double scale = 1;
+  for (Operation *op = value.getDefiningOp(); op; op = value.getDefiningOp()) {
+    unsigned side = 0;
+    if (auto scaled = dyn_cast<MulOp>(op)) {
+      side = matchNumber(scaled.getLhs()) ? 1 : 0;
+      const std::optional<double> factor =
+          matchNumber(op->getOperand(1 - side));
+      if (!factor)
+        break;
+      scale *= *factor;
+    } else if (isa<NegOp>(op)) {
+      scale = -scale;
+    } else if (!isa<ReshapeOp, StopGradientOp>(op)) {
+      break;
+    }
+    value = op->getOperand(side);
+  }
+  return {value, scale};
+}
+
 /// Whether `op` is one of a head's gradients, given that it reads the logits'.
 static bool isGradient(Operation *op) {
   return isa<MatmulOp>(op) ||
@@ -70,6 +92,7 @@ public:
 private:
   void findCap();
   SubOp matchShift(Value value) const;
+  bool isPrediction(Operation *op) const;
   bool findLateValues();
   Value pickColumn(GraphBuilder &g, Value value, Value index);
   Value buildColumn(GraphBuilder &g, Value value, Value index);
@@ -109,18 +132,12 @@ Narrower::Narrower(MatmulOp gemm, SoftmaxStatsOp stats)
   findCap();
 }
 
-/// A tanh is bounded, so it follows from the coarse logits to a fixed accuracy.
+/// A cap is bounded, so it follows from the coarse logits to a fixed accuracy.
 void Narrower::findCap() {
-  Value value = stripReshapes(logits);
-  while (auto scaled = value.getDefiningOp<MulOp>()) {
-    const unsigned side = matchNumber(scaled.getLhs()) ? 0 : 1;
-    const std::optional<double> factor = matchNumber(scaled->getOperand(side));
-    if (!factor)
-      return;
-    capScale *= *factor;
-    value = stripReshapes(scaled->getOperand(1 - side));
-  }
-  if (value.getDefiningOp<TanhOp>() && isInvertible(capScale))
+  const auto [value, scale] = stripScales(logits);
+  capScale = scale;
+  if (Operation *op = value.getDefiningOp();
+      op && op->hasTrait<Bounded>() && isInvertible(capScale))
     cap = value;
 }
 
@@ -154,6 +171,19 @@ bool Narrower::findLateValues() {
   return !shifts.empty();
 }
 
+/// Whether `op` finds the largest of the softmax's own logits. If only its
+/// place is used, a temperature may lie between them.
+bool Narrower::isPrediction(Operation *op) const {
+  auto topK = dyn_cast<TopKOp>(op);
+  if (!topK || topK.getK() != 1 || topK.getX().getType() != logits.getType())
+    return false;
+  const auto [own, ownScale] = stripScales(topK.getX());
+  const auto [other, otherScale] = stripScales(logits);
+  const double ratio = otherScale / ownScale;
+  return own == other && (ratio == 1 || (ratio > 0 && isInvertible(ratio) &&
+                                         topK.getValues().use_empty()));
+}
+
 bool Narrower::canNarrow() {
   if (!findLateValues())
     return false;
@@ -171,8 +201,15 @@ bool Narrower::canNarrow() {
       });
     if (shifts.contains(value))
       return llvm::all_of(value.getUsers(), isLate);
-    // Logits that are rounded anyway are stored as they are.
-    return !afterStats.contains(value.getDefiningOp()) &&
+    // Logits that are rounded anyway are stored as they are, and so are those
+    // that something needs which no epilogue can do.
+    const auto fitsEpilogue = [&](OpOperand &use) {
+      return isSamePosition(use) || isReducedAlongColumns(use) ||
+             isa<ReductionOpInterface>(use.getOwner()) ||
+             isPrediction(use.getOwner());
+    };
+    return llvm::all_of(value.getUses(), fitsEpilogue) &&
+           !afterStats.contains(value.getDefiningOp()) &&
            getElementBytes(value) != 2;
   });
 }
@@ -245,7 +282,14 @@ void Narrower::narrow() {
 
   OpBuilder builder(stats);
   GraphBuilder g(builder, stats);
-  Value coarse = g.unary<CoarsenOp>(logits);
+  SmallVector<Operation *> predictions;
+  for (const Value value : wide)
+    llvm::copy_if(value.getUsers(), std::back_inserter(predictions),
+                  [&](Operation *user) { return isPrediction(user); });
+  Value coarse =
+      g.create<CoarsenOp>(logits.getType(), logits, !predictions.empty());
+  for (Operation *prediction : predictions)
+    prediction->setOperand(0, coarse);
   if (cap)
     cap.replaceUsesWithIf(g.reshape(g.mul(coarse, 1 / capScale), getSizes(cap)),
                           [&](OpOperand &use) {
@@ -296,7 +340,8 @@ struct NarrowLogitsPass : impl::NarrowLogitsPassBase<NarrowLogitsPass> {
       return signalPassFailure();
     for (Entry entry : entries) {
       for (MatmulOp gemm : llvm::to_vector(entry.forward.getOps<MatmulOp>()))
-        if (getElementType(gemm.getLhs()).isBF16() && isHead(gemm) &&
+        if (getElementType(gemm.getLhs()).isBF16() &&
+            getSize(gemm.getResult(), 1).isStatic() && isHead(gemm) &&
             isGradientInForward(gemm))
           narrowHead(gemm);
       eraseDeadOps(entry.forward.front());

@@ -1,9 +1,14 @@
-// Rewrites of backward that move or drop roundings between linear ops.
-#include "dialect/Graph/Builder.h"
+// Rewrites of backward that move or drop roundings between linear ops. With `s`
+// a scale for each row:
+//
+//   (s C) W = s (C W)        (s C)ᵀ A = Cᵀ (s A)       ⟨t C, A W⟩ = t ⟨C Wᵀ, A⟩
+//
+// After the first two, the GEMMs gather C as they load. After the third,
+// nothing reads A W.
+#include "passes/Autodiff/Factors.h"
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
-#include "passes/Support/OpProperties.h"
-#include "passes/Support/TrainingPair.h"
+#include "passes/Support/Heads.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 
@@ -14,134 +19,260 @@ namespace mlir::gf {
 
 namespace {
 
-/// `rows * scale`, with one scale for each row.
-struct ScaledRows {
-  Value rows, scale;
+/// A sum along rows, over a forward value that is affine in some GEMMs.
+struct Dot {
+  SumOp sum;
+  /// What that value is multiplied by.
+  Product weights;
+  SmallVector<Term> terms;
+  /// For each term that has a GEMM: backward's `C Wᵀ`.
+  SmallVector<MatmulOp> transposes;
 };
 
-/// `gemm + addend`, where the addend may be null.
-struct AffineGemm {
-  MatmulOp gemm;
-  Value addend;
+class Reassociator {
+public:
+  explicit Reassociator(const Entry &entry) : pair(entry) {}
+  void run();
+
+private:
+  Value times(GraphBuilder &g, Value start, const Product &product) {
+    return multiply(g, start, product,
+                    [&](Value value) { return pair.reach(value); });
+  }
+  MatmulOp findTranspose(MatmulOp forward, const Product &core);
+  std::optional<Dot> matchDot(SumOp sum);
+  std::pair<Value, Value>
+  splitGatheredCore(GraphBuilder &g, const Product &core, GatherOp gather);
+  Value sumRows(GraphBuilder &g, const Product &core, ArrayRef<Size> shape);
+  Value getCore(Value operand, const Product &product);
+  Value zeroUnusedRows(GraphBuilder &g, Value matrix, Value offsets);
+  void moveScaleAfter(MatmulOp gemm);
+  void moveScaleToOtherOperand(MatmulOp gemm);
+  void moveDotBeforeGemms(const Dot &dot);
+
+  TrainingPair pair;
+  DenseMap<Attribute, SmallVector<MatmulOp>> gemmsByOrigin;
+  /// The GEMMs' operands whose cores some dot needs.
+  DenseSet<Value> needed;
+  /// By operand. Null if it is better left as it is.
+  DenseMap<Value, Value> cores;
+  /// Each GEMM whose scale has been moved after it, without that scale.
+  DenseMap<Operation *, Value> unscaled;
 };
 
 } // namespace
 
-/// Matches only gathered rows, which a GEMM reads for free once unscaled.
-static std::optional<ScaledRows> matchScaledRows(Value operand) {
-  auto mul = stripConverts(operand).getDefiningOp<MulOp>();
-  if (!mul)
+/// The only factor that differs from row to row and from column to column, if
+/// that is a gather of rows.
+static GatherOp findGather(const Product &core, ArrayRef<Size> shape) {
+  const auto whole =
+      llvm::filter_to_vector(core.factors, [&](const Factor &each) {
+        return shape == ArrayRef(getSizes(each.value));
+      });
+  auto gather = whole.size() == 1 && whole[0].kind == Factor::Kind::Times
+                    ? whole[0].value.getDefiningOp<GatherOp>()
+                    : nullptr;
+  return gather && getRank(gather.getSource()) == 2 ? gather : nullptr;
+}
+
+/// In f16 a scale may be what keeps a value in range, so no other is rounded
+/// without it.
+static bool canDropScale(const Product &core, Value operand) {
+  if (!getElementType(operand).isF16())
+    return true;
+  return core.factors.size() == 1 &&
+         core.factors[0].value.getType() == operand.getType() &&
+         findGather(core, getSizes(operand));
+}
+
+MatmulOp Reassociator::findTranspose(MatmulOp forward, const Product &core) {
+  // A head's gradients must stay linear in the loss's cotangent.
+  if (isHead(forward))
+    return {};
+  // A scale cannot move onto gathered rows, so the core would be stored twice.
+  if (forward.getLhs().getDefiningOp<GatherOp>() &&
+      !findGather(core, getSizes(forward.getResult())))
+    return {};
+  for (MatmulOp gemm : gemmsByOrigin.lookup(getOrigin(forward)))
+    if (!gemm.getTransposeLhs() &&
+        gemm.getTransposeRhs() != forward.getTransposeRhs() &&
+        pair.getForwardValue(gemm.getRhs()) == forward.getRhs() &&
+        getSizes(gemm.getLhs()) == getSizes(forward.getResult()) &&
+        findFactors(gemm.getLhs(), pair).getCore().hasFactorsOf(core) &&
+        canDropScale(core, gemm.getLhs()))
+      return gemm;
+  return {};
+}
+
+std::optional<Dot> Reassociator::matchDot(SumOp sum) {
+  const SmallVector<Size> shape = getSizes(sum.getX());
+  if (shape.size() != 2 || shape[1] == 1 ||
+      !llvm::is_contained(sum.getAxes(), 1))
     return std::nullopt;
-  for (auto [rows, scale] :
-       {std::pair<Value, Value>(mul.getLhs(), mul.getRhs()),
-        {mul.getRhs(), mul.getLhs()}}) {
-    rows = stripWidening(rows);
-    if (rows.getDefiningOp<GatherOp>() && rows.getType() == operand.getType() &&
-        getSizes(scale) == SmallVector<Size>{getSize(operand, 0), 1})
-      return ScaledRows{rows, scale};
+  const Product product = findFactors(sum.getX(), pair);
+  for (auto [place, factor] : llvm::enumerate(product.factors)) {
+    if (factor.kind != Factor::Kind::Times || getSizes(factor.value) != shape ||
+        Value(factor.value).getParentBlock() != &pair.getForward())
+      continue;
+    const auto isGemm = [&](Value value) {
+      auto gemm = value.getDefiningOp<MatmulOp>();
+      return gemm && !gemm.getTransposeLhs() && getSizes(value) == shape;
+    };
+    Dot dot{sum, product, findTerms(factor.value, isGemm)};
+    dot.weights.factors.erase(dot.weights.factors.begin() + place);
+    bool isComplete = true;
+    for (const Term &term : dot.terms)
+      if (term.main && isComplete)
+        isComplete = dot.transposes.emplace_back(findTranspose(
+                         term.main.getDefiningOp<MatmulOp>(),
+                         (dot.weights * term.rest).getCore())) != nullptr;
+    if (isComplete && !dot.transposes.empty())
+      return dot;
   }
   return std::nullopt;
 }
 
+/// What is the same for every row is applied before the gather, and a mask of
+/// rows to its index. Gives that source and that index.
+std::pair<Value, Value> Reassociator::splitGatheredCore(GraphBuilder &g,
+                                                        const Product &core,
+                                                        GatherOp gather) {
+  Product alongRow;
+  Value index = pair.reach(gather.getIndex());
+  for (const Factor &factor : core.factors) {
+    if (factor.value == gather)
+      continue;
+    if (!isSameAlongRow(factor.value)) {
+      alongRow.factors.push_back(factor);
+      continue;
+    }
+    const Value mask =
+        g.reshape(pair.reach(factor.value), getNumElements(factor.value));
+    index = factor.kind == Factor::Kind::Where
+                ? g.select(mask, index, kDropped)
+                : g.select(mask, kDropped, index);
+  }
+  return {times(g, stripWidening(pair.reach(gather.getSource())), alongRow),
+          index};
+}
+
+/// A gathered row is summed once, before the gather.
+Value Reassociator::sumRows(GraphBuilder &g, const Product &core,
+                            ArrayRef<Size> shape) {
+  GatherOp gather = findGather(core, shape);
+  if (!gather ||
+      getTypicalElements(gather.getSource()) > getTypicalElements(gather))
+    return g.sum(g.broadcast(times(g, {}, core), shape), {1},
+                 /*keepDims=*/true);
+  const auto [source, index] = splitGatheredCore(g, core, gather);
+  return g.gather(g.sum(source, {1}, /*keepDims=*/true), index);
+}
+
+Value Reassociator::getCore(Value operand, const Product &product) {
+  const auto [known, isNew] = cores.try_emplace(operand);
+  if (!isNew)
+    return known->second;
+  const Product core = product.getCore();
+  GatherOp gather = findGather(core, getSizes(operand));
+  Operation *op = operand.getDefiningOp();
+  if (!op || (!gather && !needed.contains(operand)) ||
+      !canDropScale(core, operand))
+    return {};
+  OpBuilder builder(op);
+  builder.setInsertionPointAfter(op);
+  GraphBuilder g(builder, op);
+  if (gather) {
+    const auto [source, index] = splitGatheredCore(g, core, gather);
+    g.setSource(gather);
+    return known->second =
+               g.gather(g.convert(source, getElementType(operand)), index);
+  }
+  return known->second =
+             g.convert(g.broadcast(times(g, {}, core), getSizes(operand)),
+                       getElementType(operand));
+}
+
 /// A ragged GEMM ignores what the rows past its last offset hold, so what
 /// stands in for it must as well.
-static Value zeroUnusedRows(GraphBuilder &g, Value matrix, Value offsets) {
-  if (!offsets)
+Value Reassociator::zeroUnusedRows(GraphBuilder &g, Value matrix,
+                                   Value offsets) {
+  const Value source = offsets ? pair.getForwardValue(offsets) : Value();
+  if (!offsets || (source ? source : offsets).getDefiningOp<EvenOffsetsOp>())
     return matrix;
   const Value group =
       g.unsqueeze(g.groupOfRow(offsets, getSize(matrix, 0)), -1);
   return g.select(g.compare(group, Predicate::eq, kDropped), 0, matrix);
 }
 
-// (s G) W = s (G W)
-static void moveScaleAfterGemm(MatmulOp gemm) {
-  const std::optional<ScaledRows> scaled = matchScaledRows(gemm.getLhs());
-  if (!scaled)
+void Reassociator::moveScaleAfter(MatmulOp gemm) {
+  const Product product = findFactors(gemm.getLhs(), pair);
+  const Value core = getCore(gemm.getLhs(), product);
+  if (!core)
     return;
   OpBuilder builder(gemm);
   GraphBuilder g(builder, gemm);
-  const Value unscaled =
-      g.matmul(scaled->rows, gemm.getRhs(), gemm.getOffsets(), false,
-               gemm.getTransposeRhs());
-  const Value scale =
-      zeroUnusedRows(g, g.widen(scaled->scale), gemm.getOffsets());
-  gemm.replaceAllUsesWith(g.mul(unscaled, scale));
+  Value result = unscaled[gemm] = g.matmul(
+      core, gemm.getRhs(), gemm.getOffsets(), false, gemm.getTransposeRhs());
+  if (const Product scale = product.getRowScale(); !scale.isOne()) {
+    const Value each = g.broadcast(times(g, {}, scale), {getSize(core, 0), 1});
+    result = g.mul(result, zeroUnusedRows(g, each, gemm.getOffsets()));
+  }
+  gemm.replaceAllUsesWith(result);
 }
 
-// (s G)ᵀ A = Gᵀ (s A)
-static void moveScaleToOtherOperand(MatmulOp gemm) {
+void Reassociator::moveScaleToOtherOperand(MatmulOp gemm) {
   if (gemm.getTransposeRhs())
     return;
   for (const unsigned side : {0, 1}) {
-    const std::optional<ScaledRows> scaled =
-        matchScaledRows(gemm->getOperand(side));
-    const Value other = gemm->getOperand(1 - side);
-    if (!scaled || other.getDefiningOp<GatherOp>())
+    const Value operand = gemm->getOperand(side),
+                other = gemm->getOperand(1 - side);
+    const Product product = findFactors(operand, pair),
+                  scale = product.getRowScale();
+    const Value source = pair.getForwardValue(other);
+    // Forward's gathers are scaled where they are. Nothing is moved onto one.
+    if (pair.getForwardValue(operand) ||
+        (!scale.isOne() && (source ? source : other).getDefiningOp<GatherOp>()))
+      continue;
+    const Value core = getCore(operand, product);
+    if (!core)
       continue;
     OpBuilder builder(gemm);
     GraphBuilder g(builder, gemm);
-    const Value moved = g.mul(g.widen(other), g.widen(scaled->scale));
-    gemm->setOperand(side, scaled->rows);
-    gemm->setOperand(1 - side, g.convert(moved, getElementType(other)));
+    gemm->setOperand(side, core);
+    gemm->setOperand(1 - side,
+                     g.convert(times(g, other, scale), getElementType(other)));
     return;
   }
 }
 
-static AffineGemm matchAffineGemm(Value value) {
-  value = stripConverts(value);
-  if (auto add = value.getDefiningOp<AddOp>())
-    return {stripConverts(add.getLhs()).getDefiningOp<MatmulOp>(),
-            add.getRhs()};
-  return {value.getDefiningOp<MatmulOp>(), {}};
-}
-
-/// Backward's `rows Wᵀ`, where `forward` is `A W`.
-static MatmulOp findTransposedGemm(Value rows, MatmulOp forward,
-                                   TrainingPair &pair) {
-  for (Operation *user : rows.getUsers()) {
-    auto gemm = dyn_cast<MatmulOp>(user);
-    if (gemm && !gemm->use_empty() && gemm.getLhs() == rows &&
-        !gemm.getTransposeLhs() &&
-        gemm.getTransposeRhs() != forward.getTransposeRhs() &&
-        pair.getForwardValue(gemm.getRhs()) == forward.getRhs() &&
-        (gemm.getOffsets() ? pair.getForwardValue(gemm.getOffsets())
-                           : Value()) == forward.getOffsets())
-      return gemm;
+void Reassociator::moveDotBeforeGemms(const Dot &dot) {
+  SumOp sum = dot.sum;
+  OpBuilder builder(sum);
+  GraphBuilder g(builder, sum);
+  const MatmulOp *transpose = dot.transposes.begin();
+  Value total;
+  for (const auto &[main, rest] : dot.terms) {
+    const Product product = dot.weights * rest;
+    Value sums;
+    if (main) {
+      MatmulOp own = *transpose++;
+      const Value rows =
+          zeroUnusedRows(g, pair.save(main.getDefiningOp<MatmulOp>().getLhs()),
+                         own.getOffsets());
+      sums =
+          g.sum(g.mul(unscaled.at(own), g.widen(rows)), {1}, /*keepDims=*/true);
+    } else {
+      sums = sumRows(g, product.getCore(), getSizes(sum.getX()));
+    }
+    // A row that a mask hides may hold NaN.
+    const Value own =
+        times(g, sums, product.getRowScale() * product.getRowMasks());
+    total = total ? g.add(total, own) : own;
   }
-  return {};
-}
-
-// ⟨G, A W + b⟩ = ⟨G Wᵀ, A⟩ + ⟨G, b⟩, row by row. Backward has G Wᵀ anyway, and
-// then has no use for A W.
-static void moveDotBeforeGemm(SumOp dot, TrainingPair &pair) {
-  auto mul = dot.getX().getDefiningOp<MulOp>();
-  if (!mul || getRank(mul) != 2 || !isReducedAlongColumns(dot.getXMutable()) ||
-      mul.getLhs().getType() != mul.getRhs().getType())
-    return;
-  for (const unsigned side : {0, 1}) {
-    const Value rows = stripWidening(mul->getOperand(side));
-    const Value saved =
-        pair.getForwardValue(stripWidening(mul->getOperand(1 - side)));
-    auto [forward, addend] = saved ? matchAffineGemm(saved) : AffineGemm{};
-    if (!forward || forward.getTransposeLhs() ||
-        getSizes(forward.getResult()) != getSizes(rows))
-      continue;
-    MatmulOp transposed = findTransposedGemm(rows, forward, pair);
-    if (!transposed)
-      continue;
-
-    OpBuilder builder(dot);
-    GraphBuilder g(builder, dot);
-    const auto dotWith = [&](Value lhs, Value rhs) {
-      return g.sum(g.mul(g.widen(lhs), g.widen(rhs)), {1}, dot.getKeepDims());
-    };
-    Value total =
-        dotWith(transposed, zeroUnusedRows(g, pair.save(forward.getLhs()),
-                                           transposed.getOffsets()));
-    if (addend)
-      total = g.add(total, dotWith(rows, pair.save(addend)));
-    return dot.replaceAllUsesWith(g.convert(total, getElementType(dot)));
-  }
+  if (llvm::is_contained(sum.getAxes(), 0))
+    total = g.sumAll(total);
+  sum.replaceAllUsesWith(g.convert(g.reshape(total, getSizes(sum.getResult())),
+                                   getElementType(sum)));
 }
 
 // rnd(A B) + rnd(C D) = A B + C D, which fusion makes one GEMM.
@@ -156,16 +287,30 @@ static void mergeGemmSums(AccumulateOp sum) {
       term->set(stripConverts(term->get()));
 }
 
-static void reassociate(TrainingPair pair) {
+void Reassociator::run() {
   Block &backward = pair.getBackward();
-  for (MatmulOp gemm : llvm::to_vector(backward.getOps<MatmulOp>())) {
+  const auto gemms = llvm::to_vector(backward.getOps<MatmulOp>());
+  for (MatmulOp gemm : gemms)
+    gemmsByOrigin[getOrigin(gemm)].push_back(gemm);
+  SmallVector<Dot, 0> dots;
+  for (SumOp sum : backward.getOps<SumOp>()) {
+    std::optional<Dot> dot = matchDot(sum);
+    if (!dot)
+      continue;
+    for (MatmulOp gemm : dot->transposes)
+      needed.insert(gemm.getLhs());
+    dots.push_back(std::move(*dot));
+  }
+  for (MatmulOp gemm : gemms) {
     if (gemm.getTransposeLhs())
       moveScaleToOtherOperand(gemm);
     else
-      moveScaleAfterGemm(gemm);
+      moveScaleAfter(gemm);
   }
-  for (SumOp dot : llvm::to_vector(backward.getOps<SumOp>()))
-    moveDotBeforeGemm(dot, pair);
+  for (const Dot &dot : dots)
+    if (llvm::all_of(dot.transposes,
+                     [&](MatmulOp gemm) { return unscaled.contains(gemm); }))
+      moveDotBeforeGemms(dot);
   for (AccumulateOp sum : backward.getOps<AccumulateOp>())
     mergeGemmSums(sum);
   // A dot may now use a GEMM that stood after it.
@@ -182,7 +327,7 @@ struct ReassociatePass : impl::ReassociatePassBase<ReassociatePass> {
         failed(enterPass(getOperation(), Form::Primitive, getArgument())))
       return signalPassFailure();
     for (const Entry &entry : entries)
-      reassociate(TrainingPair(entry));
+      Reassociator(entry).run();
   }
 };
 

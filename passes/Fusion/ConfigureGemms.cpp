@@ -35,7 +35,7 @@ static int64_t countLoadedBytes(const TiledFusion &tiled) {
 
 /// Gives each of a row's `columns` the value of its tile.
 static Value spreadOverTiles(GraphBuilder &g, Value byTile, int64_t width,
-                             int64_t columns) {
+                             const Size &columns) {
   SmallVector<Size> sizes = getSizes(byTile);
   SmallVector<Size> withColumns = sizes;
   withColumns.push_back(width);
@@ -132,7 +132,13 @@ void Configurer::storeOffsets() {
   maxima = g.create<TileMaxOp>(g.open(g.f32()), x, width);
   const Value unrounded =
       g.sub(x, spreadOverTiles(g, maxima, width, tiled.columns));
-  offsets = g.unary<MaterializeOp>(g.convert(unrounded, builder.getF16Type()));
+  Value stored = unrounded;
+  if (coarseStore.getX().getDefiningOp<CoarsenOp>().getKeepsTop()) {
+    constexpr double kSmallestF16 = 0x1p-24;
+    stored = g.select(g.compare(stored, Predicate::lt, 0),
+                      g.minimum(stored, -kSmallestF16), stored);
+  }
+  offsets = g.unary<MaterializeOp>(g.convert(stored, builder.getF16Type()));
   g.setSource(coarseSoftmax);
   partials[coarseSoftmax] = g.create<TileReduceOp>(
       TypeRange(g.open(g.f32())), unrounded,

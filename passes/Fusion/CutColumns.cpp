@@ -17,12 +17,12 @@ namespace mlir::gf {
 static constexpr int64_t kNarrowestSlice = 256;
 static constexpr int64_t kMaxSlices = 6;
 static constexpr int64_t kSliceUnit = 64;
-static constexpr int kDeepestTerm = 16;
+static constexpr int kMaxDepth = 16;
 
 /// The op behind `value`, if it can be cut in its place.
 static Operation *getCuttableOp(Value value, int depth) {
   Operation *op = value.getDefiningOp();
-  if (!op || !value.hasOneUse() || depth > kDeepestTerm)
+  if (!op || !value.hasOneUse() || depth > kMaxDepth)
     return nullptr;
   if (auto gemm = dyn_cast<MatmulOp>(op))
     return gemm.getTransposeLhs() ? nullptr : op;

@@ -55,8 +55,7 @@ Size TiledFusion::countPositions() const {
 /// Whether one kernel can compute all of `roots`, read as `pieces`.
 static bool canShareKernel(ArrayRef<Operation *> roots, Pieces pieces) {
   if (roots.empty() || roots.size() * pieces.count > 2 ||
-      !getSize(roots.front()->getResult(0), -1).isStatic() ||
-      getNumColumns(roots.front()->getResult(0)) % pieces.count != 0)
+      !getSize(roots.front()->getResult(0), -1).divideExactly(pieces.count))
     return false;
   if (isa<ColumnReduceOp>(roots.front()))
     return roots.size() * pieces.count == 1;
@@ -84,7 +83,7 @@ FailureOr<TiledFusion> TiledFusion::analyse(FusionOp fusion) {
   if (!canShareKernel(tiled.roots, tiled.rootPieces))
     return fusion.emitOpError("expects one GEMM or one column reduction");
   tiled.columns =
-      getNumColumns(tiled.roots.front()->getResult(0)) / tiled.rootPieces.count;
+      getSize(tiled.roots.front()->getResult(0), -1) / tiled.rootPieces.count;
   for (Operation *root : tiled.roots)
     tiled.values[root->getResult(0)] = tiled.rootPieces;
 
@@ -107,7 +106,7 @@ FailureOr<TiledFusion> TiledFusion::analyse(FusionOp fusion) {
                             tiled.values[op.getOperand(0)] == Pieces{};
     if (auto maximum = dyn_cast<TileMaxOp>(op); maximum && isOnePiece)
       tiled.maximum = maximum;
-    else if (isOnePiece && tiled.isGemm() &&
+    else if (isOnePiece && tiled.isGemm() && tiled.columns.isStatic() &&
              (isa<TileReduceOp>(op) ||
               isReducedAlongColumns(op.getOpOperand(0))))
       tiled.reductions.push_back(&op);

@@ -32,7 +32,7 @@ struct TiledFusion {
   SmallVector<Operation *> roots;
   Pieces rootPieces;
   /// Of one piece.
-  int64_t columns = 0;
+  Size columns = 0;
   TileValues values;
   SmallVector<MaterializeOp> stores;
   /// Along rows. Once the GEMM has its tile, these are gfk.tile_reduce.

@@ -4,11 +4,7 @@
 
 namespace mlir::gf {
 
-LogicalResult
-forEachGraph(ModuleOp module, Form form, StringRef pass,
-             function_ref<LogicalResult(Block &, const FusionOptions &)> run) {
-  if (failed(enterPass(module, form, pass)))
-    return failure();
+LogicalResult forEachGraph(ModuleOp module, GraphVisitor run) {
   const std::unique_ptr<TargetInfo> target = getTargetInfo(module);
   if (!target)
     return failure();
@@ -80,10 +76,6 @@ FusionOp finishFusion(FusionOp fusion, ValueRange values) {
   YieldOp::create(builder, fusion.getLoc(), values);
 
   return finished;
-}
-
-NoteAttr makeNote(const Twine &text, Operation *subject) {
-  return NoteAttr::get(subject->getContext(), text.str(), getOrigin(subject));
 }
 
 } // namespace mlir::gf

@@ -11,6 +11,7 @@
 
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
+#include "passes/Support/Notes.h"
 #include "passes/Support/OpProperties.h"
 #include "passes/TargetInfo.h"
 
@@ -26,11 +27,16 @@ struct FusionOptions {
   }
 };
 
-/// Checks that `module` has the form that `pass` needs, and then calls `run`
-/// for the block of each loop and each function.
-LogicalResult
-forEachGraph(ModuleOp module, Form form, StringRef pass,
-             function_ref<LogicalResult(Block &, const FusionOptions &)> run);
+using GraphVisitor =
+    function_ref<LogicalResult(Block &, const FusionOptions &)>;
+/// Calls `run` for the block of each loop and each function.
+LogicalResult forEachGraph(ModuleOp module, GraphVisitor run);
+/// The same, if `module` has the form that `pass` needs.
+inline LogicalResult forEachGraph(ModuleOp module, Form form, StringRef pass,
+                                  GraphVisitor run) {
+  return failed(enterPass(module, form, pass)) ? failure()
+                                               : forEachGraph(module, run);
+}
 
 /// The operands of `op`, and the values that its regions use from outside.
 llvm::SetVector<Value> getInputs(Operation *op);
@@ -44,9 +50,6 @@ FusionOp createFusion(OpBuilder &builder, Location loc);
 /// Moves the block of `fusion`, which the caller then erases, to a new fusion
 /// that yields `values`.
 FusionOp finishFusion(FusionOp fusion, ValueRange values);
-
-/// `text` has `{}` where the user's op behind `subject` is to be named.
-NoteAttr makeNote(const Twine &text, Operation *subject);
 
 /// The most columns that one 16-byte access moves.
 constexpr int64_t kAlignedColumns = 8;

@@ -9,12 +9,6 @@ struct Strided {
   Value base;
   Size offset = 0;
   SmallVector<Size> strides;
-
-  bool isStatic() const {
-    return offset.isStatic() && llvm::all_of(strides, [](const Size &stride) {
-             return stride.isStatic();
-           });
-  }
 };
 
 } // namespace
@@ -45,33 +39,29 @@ static Strided peelViews(Value value) {
 
 /// `kIsLast` tells which of `operand`'s last two axes is summed over.
 static Matrix analyseMatrix(MatmulOp term, Value operand, bool kIsLast,
-                            bool mayGather, const FusionOptions &options,
-                            Gemm &gemm) {
+                            bool mayGather, const FusionOptions &options) {
   Value index;
   if (auto gather = operand.getDefiningOp<GatherOp>();
       gather && mayGather && getRank(gather.getSource()) == 2 &&
-      !isEmpty(gather.getSource()) && options.mayMix(gather, term)) {
-    if (gather.getUnpoisoned()) {
-      index = gather.getIndex();
-      operand = gather.getSource();
-    } else {
-      gemm.refusedGathers.push_back(gather);
-    }
+      !isEmpty(gather.getSource()) && gather.getUnpoisoned() &&
+      options.mayMix(gather, term)) {
+    index = gather.getIndex();
+    operand = gather.getSource();
   }
 
   Strided view = peelViews(operand);
   const size_t last = view.strides.size() - 1;
-  // Only the token axis may be dynamic or gathered, so it stays the rows.
-  const bool flipped = view.isStatic() && view.strides[last] != 1 &&
-                       view.strides[last - 1] == 1 && !index &&
-                       getTensorType(operand).hasStaticShape();
-  if (!view.isStatic() || (!flipped && view.strides[last] != 1))
+  // A gathered axis stays the rows, and so does a dynamic one, whose groups may
+  // start anywhere.
+  const bool flipped = view.strides[last] != 1 && view.strides[last - 1] == 1 &&
+                       !index && getTensorType(operand).hasStaticShape();
+  if (!flipped && view.strides[last] != 1)
     view = getDense(operand);
   return {view.base,
-          LayoutAttr::get(term.getContext(), view.offset.getStatic(),
-                          view.strides[flipped ? last : last - 1].getStatic(),
-                          last == 2 ? view.strides[0].getStatic() : 0,
-                          kIsLast != flipped, index != nullptr),
+          LayoutAttr::get(term.getContext(), view.offset,
+                          view.strides[flipped ? last : last - 1],
+                          last == 2 ? view.strides[0] : 0, kIsLast != flipped,
+                          index != nullptr),
           index};
 }
 
@@ -84,7 +74,7 @@ SmallVector<MatmulOp> getTerms(Operation *root) {
 }
 
 /// `matrix`, from `column` on.
-static Matrix skipColumns(Matrix matrix, int64_t column) {
+static Matrix skipColumns(Matrix matrix, const Size &column) {
   const LayoutAttr b = matrix.layout;
   matrix.layout = LayoutAttr::get(
       b.getContext(),
@@ -99,7 +89,7 @@ Gemm analyseGemm(ArrayRef<Operation *> roots, Pieces pieces,
   const SmallVector<MatmulOp> terms = getTerms(roots.front());
   MatmulOp first = terms.front();
   Builder builder(first.getContext());
-  const int64_t columns = getNumColumns(first) / pieces.count;
+  const Size columns = getSize(first.getResult(), -1) / pieces.count;
   Gemm gemm{.offsets = first.getOffsets()};
   SmallVector<Attribute> ks;
   for (MatmulOp term : terms) {
@@ -107,17 +97,17 @@ Gemm analyseGemm(ArrayRef<Operation *> roots, Pieces pieces,
     ks.push_back(SizeAttr::get(builder.getContext(),
                                getSize(term.getLhs(), tokensAreK ? 0 : 1)));
     gemm.matrices.push_back(
-        analyseMatrix(term, term.getLhs(), !tokensAreK, true, options, gemm));
+        analyseMatrix(term, term.getLhs(), !tokensAreK, true, options));
     SmallVector<MatmulOp> parts{term};
     for (Operation *sibling : roots.drop_front())
       parts.push_back(cast<MatmulOp>(sibling));
     for (MatmulOp part : parts) {
       const Matrix b =
           analyseMatrix(part, part.getRhs(), part.getTransposeRhs(),
-                        tokensAreK && !part.getTransposeRhs(), options, gemm);
+                        tokensAreK && !part.getTransposeRhs(), options);
       for (const int64_t piece :
            llvm::seq(pieces.interleaved ? 1 : pieces.count))
-        gemm.matrices.push_back(skipColumns(b, piece * columns));
+        gemm.matrices.push_back(skipColumns(b, columns * piece));
     }
   }
 
@@ -127,12 +117,14 @@ Gemm analyseGemm(ArrayRef<Operation *> roots, Pieces pieces,
   GemmOp::Properties &properties = gemm.properties;
   properties.m =
       SizeAttr::get(builder.getContext(), getSize(first.getResult(), -2));
-  properties.n = builder.getI64IntegerAttr(columns);
+  properties.n = SizeAttr::get(builder.getContext(), columns);
   properties.ks = builder.getArrayAttr(ks);
   properties.ragged_m = flag(first.isRaggedM());
   properties.ragged_k = flag(first.isRaggedK());
-  properties.groups = builder.getI64IntegerAttr(
-      gemm.offsets ? getNumColumns(gemm.offsets) - 1 : 1);
+  properties.even =
+      flag(gemm.offsets && gemm.offsets.getDefiningOp<EvenOffsetsOp>());
+  properties.groups = SizeAttr::get(
+      builder.getContext(), gemm.offsets ? getSize(gemm.offsets, 0) - 1 : 1);
   properties.parts =
       builder.getI64IntegerAttr(std::ssize(roots) * pieces.count);
   properties.interleaved = flag(pieces.interleaved);

@@ -30,8 +30,6 @@ struct Gemm {
   Value offsets; ///< Null unless it is ragged.
   /// With no tile and no reducer.
   GemmOp::Properties properties;
-  /// The gathers that the loads cannot do.
-  SmallVector<GatherOp> refusedGathers;
 
   Type getElementType() const {
     return gf::getElementType(matrices.front().base);

@@ -120,12 +120,10 @@ void GemmGrouper::findGroups() {
     const Gemm gemm = analyseGemm(group.roots, {}, options);
     for (const Matrix &matrix : gemm.matrices)
       materialized.insert(matrix.base);
-    for (Operation *gather : gemm.refusedGathers)
-      group.notes.push_back(
-          makeNote("not fused: {} must give NaN for a bad index, which a "
-                   "GEMM's loads cannot; only the indices of gf.moe_plan are "
-                   "known good",
-                   gather));
+    for (Operation *root : group.roots)
+      for (MatmulOp term : getTerms(root))
+        if (const Attribute note = term->removeDiscardableAttr(NoteAttr::kName))
+          group.notes.push_back(note);
   }
 }
 
@@ -173,7 +171,10 @@ static bool isCoarsened(Value value) {
 /// row reductions of what is then not in memory join the epilogue.
 void GemmGrouper::chooseStores(Group &group) const {
   Operation *root = group.getRoot();
-  const bool canReduce = group.isGemm() && !getTerms(root).front().isRaggedK();
+  // A dynamic number of tiles is no size.
+  const bool canReduce = group.isGemm() &&
+                         !getTerms(root).front().isRaggedK() &&
+                         getSize(root->getResult(0), -1).isStatic();
   group.stores.clear();
   group.reductions.clear();
   group.tileOnly.clear();

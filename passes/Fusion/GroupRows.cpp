@@ -72,7 +72,8 @@ std::optional<Size> RowGrouper::getJoinedRows(const Group &group,
                                               Operation *member,
                                               const Loads &loads) const {
   if (!group.rows || group.ops.size() >= kMaxMembers ||
-      !options.mayMix(group.ops.front(), member))
+      !options.mayMix(group.ops.front(), member) ||
+      hasStridedRows(group.ops.front()) || hasStridedRows(member))
     return std::nullopt;
   const Size rows = getCommonDivisor(*group.rows, getNaturalRows(member));
   size_t tensors =

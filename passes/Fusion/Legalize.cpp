@@ -1,7 +1,7 @@
 // Rewrites a graph of primitives so that every op is elemental or can be the
 // root of a kernel. Afterwards a long reduction reduces the last axis alone.
-#include "dialect/Graph/Builder.h"
 #include "passes/Fusion/Gemm.h"
+#include "passes/Fusion/Reductions.h"
 #include "passes/Support/TrainingPair.h"
 
 namespace mlir::gf {
@@ -9,92 +9,11 @@ namespace mlir::gf {
 #define GEN_PASS_DEF_LEGALIZEPASS
 #include "passes/Passes.h.inc"
 
-/// One block reduces this many rows of a column, or elements of a lone row.
-static constexpr int64_t kShortColumn = 1024;
-static constexpr int64_t kShortRow = 65536;
 /// A GEMM of more terms would keep too many operands alive.
 static constexpr size_t kMaxTerms = 4;
 /// An op of more operands becomes a tree, so that it can be split among
 /// kernels.
-static constexpr size_t kMaxOperands = 64;
-
-/// Offsets that cut `rows` into `parts` runs, each a whole number of tiles.
-static Value buildEvenOffsets(GraphBuilder &g, const Size &rows,
-                              int64_t parts) {
-  constexpr int64_t kTile = 64;
-  const Value total = g.size(rows, g.i64());
-  const Value length =
-      g.mul(g.div(g.add(total, parts * kTile - 1), parts * kTile), kTile);
-  const Value starts =
-      g.mul(g.convert(g.iota({parts + 1}, 0), g.i64()), length);
-  return g.convert(g.minimum(starts, total), g.i32());
-}
-
-namespace {
-
-/// Builds a reduction over any axes from ones that a kernel template has.
-struct ReductionBuilder {
-  GraphBuilder g;
-  ReducerAttr reducer;
-
-  Value reduce(Value x, int64_t axis) {
-    return g.reduce(reducer.getReduction(), x, {axis});
-  }
-
-  Value reduceColumns(Value matrix) {
-    const Size rows = getSize(matrix, 0);
-    const int64_t parts =
-        rows.isStaticAtMost(kShortColumn) ? 1 : kMaxUnrolledTerms;
-    return reduce(g.create<ColumnReduceOp>(g.open(g.f32()), matrix,
-                                           buildEvenOffsets(g, rows, parts),
-                                           reducer),
-                  0);
-  }
-
-  /// Reduces the middle of `x`, taken as [outer, length, inner].
-  Value reduceMiddle(Value x, const Size &outer, const Size &length,
-                     const Size &inner) {
-    const bool isShort = length.isStaticAtMost(kMaxUnrolledTerms);
-    if (outer != 1 || !inner.isStatic()) {
-      x = g.reshape(x, {outer, length, inner});
-      return isShort      ? reduce(x, 1)
-             : inner == 1 ? reduce(g.reshape(x, {outer, length}), 1)
-                          : reduce(g.transpose(x, {0, 2, 1}), 2);
-    }
-    if (inner == 1 && (!length.isStatic() || length.getStatic() <= kShortRow))
-      return reduce(g.reshape(x, {length}), 0);
-    x = g.reshape(x, {length, inner});
-    return isShort ? reduce(x, 0) : reduceColumns(x);
-  }
-
-  /// Takes each run of adjacent axes at once, the last run first. A sum of
-  /// everything leaves the leading axis to the end, to have rows to work on.
-  Value reduceAxes(Value x, ArrayRef<int64_t> axes) {
-    SmallVector<Size> sizes = getSizes(x);
-    while (!axes.empty()) {
-      const int64_t end = axes.back() + 1;
-      const int64_t lowest = end == std::ssize(sizes) ? 1 : 0;
-      int64_t begin = end;
-      do {
-        begin = axes.consume_back();
-      } while (!axes.empty() && axes.back() == begin - 1 &&
-               axes.back() >= lowest);
-      const ArrayRef<Size> all = sizes;
-      x = reduceMiddle(x, getNumElements(all.take_front(begin)),
-                       getNumElements(all.slice(begin, end - begin)),
-                       getNumElements(all.drop_front(end)));
-      sizes.erase(sizes.begin() + begin, sizes.begin() + end);
-    }
-    return x;
-  }
-};
-
-} // namespace
-
-static bool isLongRowReduction(Operation *op) {
-  return isReducedAlongColumns(op->getOpOperand(0)) &&
-         getNumElements(op->getResult(0)) != 1;
-}
+static constexpr size_t kMaxFanIn = 64;
 
 // A long sum over tokens with few result tiles would leave most of the device
 // idle. Its runs become the groups of a GEMM that is ragged in K.
@@ -108,7 +27,7 @@ static Value splitAlongK(const FusionOptions &options, MatmulOp gemm,
           .splitsOfK;
   if (splits <= 1)
     return {};
-  const Value offsets = buildEvenOffsets(g, getSize(gemm.getLhs(), 0), splits);
+  const Value offsets = buildEvenCuts(g, 1, getSize(gemm.getLhs(), 0), splits);
   return g.sum(g.matmul(gemm.getLhs(), gemm.getRhs(), offsets, true, false),
                {0});
 }
@@ -140,11 +59,11 @@ static void mergeGemms(AccumulateOp sum, GraphBuilder &g) {
 static SmallVector<Value> narrow(ValueRange all,
                                  function_ref<Value(ValueRange)> combine) {
   SmallVector<Value> operands(all);
-  while (operands.size() > kMaxOperands) {
+  while (operands.size() > kMaxFanIn) {
     SmallVector<Value> combined;
-    for (size_t first = 0; first < operands.size(); first += kMaxOperands)
+    for (size_t first = 0; first < operands.size(); first += kMaxFanIn)
       combined.push_back(combine(
-          ValueRange(operands).drop_front(first).take_front(kMaxOperands)));
+          ValueRange(operands).drop_front(first).take_front(kMaxFanIn)));
     operands = std::move(combined);
   }
   return operands;
@@ -161,23 +80,53 @@ static Value buildConcatTree(GraphBuilder &g, ConcatOp concat) {
   return join(narrow(inputs, join));
 }
 
-static void legalizeOp(Operation *op, const FusionOptions &options) {
+/// A GEMM's loads give zeros for any negative index. So the NaN of a bad one
+/// goes into the result: in its row, or everywhere if the GEMM sums over rows.
+static void gatherInLoads(MatmulOp gemm, const FusionOptions &options) {
+  const bool sumsRows = gemm.getTransposeLhs();
+  for (const unsigned side :
+       llvm::seq(sumsRows && !gemm.getTransposeRhs() ? 2 : 1)) {
+    auto gather = gemm->getOperand(side).getDefiningOp<GatherOp>();
+    if (!gather || gather.getUnpoisoned() || getRank(gather.getSource()) != 2 ||
+        !options.mayMix(gather, gemm))
+      continue;
+    OpBuilder builder(gemm);
+    GraphBuilder g(builder, gather);
+    const Value index = gather.getIndex();
+    gemm->setOperand(side,
+                     g.create<GatherOp>(gather.getType(), gather.getSource(),
+                                        g.maximum(index, kDropped),
+                                        /*unpoisoned=*/true));
+    const auto uses =
+        llvm::to_vector(llvm::make_pointer_range(gemm->getUses()));
+    builder.setInsertionPointAfter(gemm);
+    Value isBad = g.unsqueeze(g.compare(index, Predicate::eq, kPoisoned), -1);
+    if (sumsRows)
+      isBad = g.compare(g.sumAll(g.widen(isBad)), Predicate::gt, 0);
+    const Value result = g.select(
+        isBad, std::numeric_limits<double>::quiet_NaN(), gemm.getResult());
+    for (OpOperand *use : uses)
+      use->set(result);
+  }
+}
+
+static void legalizeOp(Operation *op, const ReductionLegalizer &reductions,
+                       const FusionOptions &options) {
   OpBuilder builder(op);
   GraphBuilder g(builder, op);
-  const auto replaceBy = [&](Value value) {
-    Value result = op->getResult(0);
-    result.replaceAllUsesWith(
-        g.convert(g.reshape(value, getSizes(result)), getElementType(result)));
+  const auto replaceBy = [&](ValueRange values) {
+    for (auto [result, value] : llvm::zip_equal(op->getResults(), values))
+      result.replaceAllUsesWith(g.convert(g.reshape(value, getSizes(result)),
+                                          getElementType(result)));
   };
 
-  if (isa<ReductionOpInterface>(op) && !isElemental(op) &&
-      !isLongRowReduction(op)) {
-    replaceBy(ReductionBuilder{g, ReducerAttr::of(op)}.reduceAxes(
-        g.widen(op->getOperand(0)), getReducedAxes(op)));
+  if (hasReducer(op) && !reductions.isLegal(op)) {
+    replaceBy(reductions.rebuild(g, op));
   } else if (auto sum = dyn_cast<SegmentSumOp>(op)) {
     replaceBy(g.create<ColumnReduceOp>(sum.getType(), sum.getX(),
                                        sum.getOffsets(),
-                                       ReducerAttr::getSum(op->getContext())));
+                                       ReducerAttr::getSum(op->getContext()))
+                  ->getResults());
   } else if (auto gemm = dyn_cast<MatmulOp>(op)) {
     if (const Value split = splitAlongK(options, gemm, g))
       replaceBy(split);
@@ -188,14 +137,17 @@ static void legalizeOp(Operation *op, const FusionOptions &options) {
         narrow(accumulate.getTerms(),
                [&](ValueRange some) { return g.accumulate(some, g.f32()); }));
   } else if (auto concat = dyn_cast<ConcatOp>(op);
-             concat && op->getNumOperands() > kMaxOperands) {
+             concat && op->getNumOperands() > kMaxFanIn) {
     replaceBy(buildConcatTree(g, concat));
   }
 }
 
 static LogicalResult legalize(Block &block, const FusionOptions &options) {
+  for (MatmulOp gemm : llvm::to_vector(block.getOps<MatmulOp>()))
+    gatherInLoads(gemm, options);
+  const ReductionLegalizer reductions(block, options.target);
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
-    legalizeOp(op, options);
+    legalizeOp(op, reductions, options);
   eraseDeadOps(block);
   return success();
 }
@@ -235,9 +187,11 @@ struct LegalizePass : impl::LegalizePassBase<LegalizePass> {
     ModuleOp module = getOperation();
     if (failed(enterPass(module, Form::Primitive, getArgument())))
       return signalPassFailure();
+    for (const Entry &entry : getEntries(module))
+      markForwardOnly(entry, [](Operation &op) { return op.hasTrait<Mark>(); });
     eraseIdentities(module, [](Operation *op) { return op->hasTrait<Mark>(); });
     llvm::for_each(getEntries(module), markUnpoisonedGathers);
-    if (failed(forEachGraph(module, Form::Sized, getArgument(), legalize)))
+    if (failed(forEachGraph(module, legalize)))
       signalPassFailure();
   }
 };

@@ -10,7 +10,7 @@ namespace mlir::gf {
 #include "passes/Passes.h.inc"
 
 /// The most ops that one element may take, which bounds a kernel's code.
-static constexpr int64_t kMaxOps = 400;
+static constexpr int64_t kMaxElementOps = 400;
 /// What an element may cost if a consumer reads it several times over.
 static constexpr int64_t kMaxRepeatedOps = 24;
 static constexpr int64_t kManyRepeats = 4;
@@ -65,7 +65,7 @@ static int64_t countReads(OpOperand &use) {
   if (isa<ReductionOpInterface>(op))
     return getReducedSize(op).getStatic();
   if (isa<GroupOfRowOp>(op))
-    return 2 + llvm::Log2_64(getNumColumns(use.get()));
+    return 2 + llvm::Log2_64(getSize(use.get(), 0).getHint());
   return 1;
 }
 
@@ -157,6 +157,9 @@ void Materializer::storeIfRepeated(OpOperand &use) {
   if (op->getNumResults() == 0 || isa<MaterializeOp>(op) || isStored(value) ||
       value.getParentBlock() != &block)
     return;
+  if (auto topK = dyn_cast<TopKOp>(op);
+      topK && topK.getK() > kMaxRepeatedOps && getCost(value) > 1)
+    return store(value, "its consumer reads each element many times");
   // A GEMM asks for offsets and for a gathered row's index over and over.
   const bool repeats = isElemental(op)
                            ? getTypicalElements(op->getResult(0)) >=
@@ -164,7 +167,7 @@ void Materializer::storeIfRepeated(OpOperand &use) {
                            : !isFloat(value) && !op->hasTrait<Sorts>();
   if (repeats && getCost(value) > kMaxRepeatedOps)
     return store(value, "its consumer reads each element many times");
-  if (isElemental(op) && countReads(use) * getCost(value) > kMaxOps)
+  if (isElemental(op) && countReads(use) * getCost(value) > kMaxElementOps)
     return store(value, "computing it for each term would take too much code");
 
   // A reduction to one value runs in one block. Its terms are better computed
@@ -228,7 +231,7 @@ void Materializer::visit(Operation *op) {
   if (!op->hasTrait<View>() && op->getNumOperands() != 0 &&
       llvm::any_of(op->getUsers(), isElsewhere))
     reasons[value] = "";
-  else if (getCost(value) > kMaxOps)
+  else if (getCost(value) > kMaxElementOps)
     store(value, "computing it in each consumer would take too much code");
   else if (shared.contains(value) && !value.hasOneUse() &&
            getBytesRead(value) >

@@ -36,9 +36,19 @@ Loads findLoads(Operation *op) {
   return seen;
 }
 
+bool hasStridedRows(Operation *member) {
+  auto scan = dyn_cast<CumsumOp>(member);
+  return scan &&
+         getNumElements(
+             ArrayRef(getSizes(scan.getX())).drop_front(scan.getAxis() + 1)) !=
+             1;
+}
+
 Size getNaturalRows(Operation *member) {
   const Value result = member->getResult(0);
-  const SmallVector<Size> sizes = getSizes(result);
+  SmallVector<Size> sizes = getSizes(result);
+  if (auto scan = dyn_cast<CumsumOp>(member))
+    std::swap(sizes[scan.getAxis()], sizes.back());
   if (hasReducer(member) || isEmpty(result) ||
       (isa<MaterializeOp>(member) && sizes.size() < 2))
     return getNumElements(sizes);

@@ -19,6 +19,9 @@ using Loads = llvm::MapVector<Value, Path>;
 /// The values in memory from which a kernel computes `op`.
 Loads findLoads(Operation *op);
 
+/// Whether `member` works along an axis that is not the last, so that its rows
+/// are not runs of memory. It shares a kernel with nothing.
+bool hasStridedRows(Operation *member);
 /// The rows that a member would have in a kernel of its own.
 Size getNaturalRows(Operation *member);
 /// Whether a team that owns one of `rows` can do `member`'s share of it.

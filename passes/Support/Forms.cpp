@@ -5,6 +5,13 @@
 
 namespace mlir::gf {
 
+void markForwardOnly(Entry entry, function_ref<bool(Operation &)> isErased) {
+  if (!entry.isDifferentiated() &&
+      llvm::any_of(entry.forward.front(), isErased))
+    entry.forward->setAttr(kForwardOnlyAttr,
+                           UnitAttr::get(entry.forward.getContext()));
+}
+
 bool isVacuous(Operation *op) {
   if (!isa<GraphOpInterface>(op) || isa<ConstantOp>(op))
     return false;

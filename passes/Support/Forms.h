@@ -2,6 +2,8 @@
 // and names the pass that is missing.
 #pragma once
 
+#include "dialect/Graph/Signature.h"
+
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::gf {
@@ -37,6 +39,10 @@ void resetUseOrder(Operation *root);
 /// Does that, and reports an error for `pass` unless `module` has the form.
 /// From `Primitive` on, it must also have no fusion or kernel of a later form.
 LogicalResult enterPass(ModuleOp module, Form form, StringRef pass);
+
+/// For a pass that is about to erase ops which a derivative would need: marks a
+/// function that has one, and no backward yet, with gf.forward_only.
+void markForwardOnly(Entry entry, function_ref<bool(Operation &)> isErased);
 
 /// Whether `op` gives zeros or nothing, because a tensor has no elements.
 bool isVacuous(Operation *op);

@@ -1,6 +1,7 @@
 // What the passes work out from ops' interfaces and traits.
 #pragma once
 
+#include "dialect/Graph/Matchers.h"
 #include "dialect/Graph/Origin.h"
 #include "dialect/Kernel/KernelOps.h"
 
@@ -62,14 +63,6 @@ inline bool broadcasts(Operation *op) {
 bool isStridedView(Operation *op);
 
 // Values
-
-Value stripReshapes(Value value);
-/// Looks through the compiler's conversions, and so through their roundings.
-Value stripConverts(Value value);
-/// Looks through conversions that change no value.
-Value stripWidening(Value value);
-/// The value of every element, if `value` is such a float constant.
-std::optional<double> matchNumber(Value value);
 
 inline bool isSameAlongRow(Value value) {
   return getRank(value) == 0 || getSize(value, -1) == 1;

@@ -67,6 +67,24 @@ void TrainingPair::prune() {
   eraseDeadOps(getForward());
 }
 
+Value cloneAncestors(OpBuilder &builder, Value wanted, IRMapping &available) {
+  llvm::SetVector<Operation *> missing;
+  const auto require = [&](Value value) {
+    if (!available.contains(value))
+      missing.insert(value.getDefiningOp());
+  };
+  require(wanted);
+  // NOLINTNEXTLINE(modernize-loop-convert): the loop adds to `missing`.
+  for (size_t i = 0; i < missing.size(); ++i)
+    llvm::for_each(missing[i]->getOperands(), require);
+  SmallVector<Operation *> ops = missing.takeVector();
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *op : ops)
+    builder.clone(*op, available);
+  return available.lookup(wanted);
+}
+
 SmallVector<Entry> getDifferentiatedEntries(ModuleOp module) {
   return llvm::filter_to_vector(getEntries(module), [](Entry entry) {
     return entry.backward != nullptr;

@@ -1,4 +1,5 @@
 #include "dialect/Graph/Builder.h"
+#include "dialect/Graph/Signature.h"
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
 
@@ -34,6 +35,11 @@ struct ExpandCompositesPass
   void runOnOperation() override {
     if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
       return signalPassFailure();
+    for (Entry entry : getEntries(getOperation()))
+      if (!keepRules)
+        markForwardOnly(entry, [](Operation &op) {
+          return isa<CompositeOpInterface>(op) && isa<VjpOpInterface>(op);
+        });
     for (auto func : getOperation().getOps<func::FuncOp>())
       expand(func.front(), keepRules);
   }

@@ -3,7 +3,7 @@
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
 #include "passes/Support/OpProperties.h"
-#include "passes/Transforms/SizeSolver.h"
+#include "passes/Transforms/ReshapeSizes.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
@@ -32,8 +32,9 @@ private:
 
   void addUnknowns();
   bool relateOverwrites();
+  bool solveWaiting();
   bool solve();
-  void chooseSymbols();
+  LogicalResult chooseSymbols();
   void recordTies();
   LogicalResult setTypes();
 
@@ -129,25 +130,52 @@ bool SizeInference::relateOverwrites() {
   return rules.hold();
 }
 
+/// Each round tries all that wait. After one that solves none, the next assumes
+/// the usual for reshapes. After another, the first that waits is an error.
+bool SizeInference::solveWaiting() {
+  const auto countDynamic = [](Value value) {
+    return getTensorType(value).getNumDynamicDims();
+  };
+  SmallVector<ReshapeOp> merges;
+  func.walk([&](ReshapeOp op) {
+    if (countDynamic(op.getX()) > countDynamic(op))
+      merges.push_back(op);
+  });
+  for (int stuckRounds = 0; !waiting.empty();) {
+    const SmallVector<Equation> round = std::exchange(waiting, {});
+    for (const auto &[lhs, rhs, op] : round) {
+      auto reshape = dyn_cast<ReshapeOp>(op);
+      if (reshape && stuckRounds == 2) {
+        reshape.emitOpError(
+            "leaves open how its '?' follow from its operand's; tie them "
+            "to other sizes, as by adding the result to a tensor of its shape");
+        return false;
+      }
+      const Size left = lhs.size.value_or(0), right = rhs.size.value_or(0);
+      if (stuckRounds == 1 &&
+          solver.equate(left, right, op) == SizeSolver::Outcome::Waiting) {
+        if (reshape)
+          assumeUsualSizes(reshape, merges, solver);
+        else
+          assumeEqualMerges(left, right, op, merges, solver);
+      }
+      if (!SolvingRules(op, *this, stuckRounds < 2).equal(lhs, rhs))
+        return false;
+    }
+    stuckRounds = waiting.size() < round.size() ? 0 : stuckRounds + 1;
+  }
+  return true;
+}
+
 bool SizeInference::solve() {
   const auto state = [&](GraphOpInterface op) {
     SolvingRules rules(op, *this);
     op.stateRules(rules);
     return rules.hold() ? WalkResult::advance() : WalkResult::interrupt();
   };
-  if ((!written.empty() &&
-       func.walk<WalkOrder::PreOrder>(state).wasInterrupted()) ||
-      !relateOverwrites())
-    return false;
-  // After a round that solves none of those that wait, the first is an error.
-  for (bool mayWait = true; !waiting.empty();) {
-    const SmallVector<Equation> round = std::exchange(waiting, {});
-    for (const auto &[lhs, rhs, op] : round)
-      if (!SolvingRules(op, *this, mayWait).equal(lhs, rhs))
-        return false;
-    mayWait = waiting.size() < round.size();
-  }
-  return true;
+  return (written.empty() ||
+          !func.walk<WalkOrder::PreOrder>(state).wasInterrupted()) &&
+         relateOverwrites() && solveWaiting();
 }
 
 /// T, U, ... Z, then T1, U1, ...
@@ -163,7 +191,7 @@ static std::string takeName(llvm::StringSet<> &taken, size_t &count) {
 }
 
 /// Gives a name and a hint to each free unknown that an argument determines.
-void SizeInference::chooseSymbols() {
+LogicalResult SizeInference::chooseSymbols() {
   // Several `?` in one tensor are most often a batch, and lengths.
   constexpr int64_t kBatch = 8, kLength = Symbol::kDefaultHint / kBatch;
   struct Hints {
@@ -186,11 +214,18 @@ void SizeInference::chooseSymbols() {
         continue;
       unknown = *symbol;
       Hints &hints = hintsOf[symbol->hint];
-      if (given)
-        hints.given = std::clamp<int64_t>(
+      if (given) {
+        const int64_t hint = std::clamp<int64_t>(
             (getSizeHints(given)[place] - size.getConstant()) /
                 size.getTerms().front().factor,
             1, INT32_MAX);
+        if (const int64_t earlier = std::exchange(hints.given, hint);
+            earlier != 0 && earlier != hint)
+          return emitError(func.getLoc(), "the size hint of '")
+                 << getArgumentName(func, argument.getArgNumber())
+                 << "' disagrees with that of an argument whose size is tied "
+                    "to it";
+      }
       if (sizes.size() > 1)
         hints.usual = std::min(hints.usual, place == 0 ? kBatch : kLength);
     }
@@ -201,6 +236,7 @@ void SizeInference::chooseSymbols() {
         {unknown.name, number},
         Size(Symbol{StringAttr::get(func.getContext(), takeName(taken, tried)),
                     hints.given ? hints.given : hints.usual}));
+  return success();
 }
 
 /// A `?` that turns out static is often a slip, such as a forgotten keep_dims,
@@ -279,21 +315,60 @@ static LogicalResult checkSymbols(func::FuncOp func) {
   return failure(func->walk<WalkOrder::PreOrder>(visit).wasInterrupted());
 }
 
+namespace {
+
+class SurplusRules : public Rules {
+public:
+  using Rules::Rules;
+  SmallVector<Size> surpluses;
+
+private:
+  void noteSurplus(const Size &size) override { surpluses.push_back(size); }
+};
+
+} // namespace
+
+/// Adds what the user's own ops need, before a pass can rewrite them away.
+static void recordSurpluses(func::FuncOp func) {
+  Builder builder(func);
+  llvm::MapVector<Attribute, Attribute> origins;
+  for (const auto &[size, origin] : getSurpluses(func))
+    origins[SizeAttr::get(func.getContext(), size)] = origin;
+  func.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    const OriginAttr origin = getOrigin(op);
+    if (auto own = dyn_cast<GraphOpInterface>(op);
+        own && origin && isa<GfDialect>(op->getDialect()) &&
+        origin.getOpName() == op->getName().stripDialect()) {
+      SurplusRules rules(op);
+      own.stateRules(rules);
+      for (const Size &size : rules.surpluses)
+        origins.try_emplace(SizeAttr::get(func.getContext(), size), origin);
+    }
+    return isa<LaunchOpInterface>(op) ? WalkResult::skip()
+                                      : WalkResult::advance();
+  });
+  const auto pairs =
+      llvm::map_to_vector(origins, [&](const auto &each) -> Attribute {
+        return builder.getArrayAttr({each.first, each.second});
+      });
+  if (!pairs.empty() && func.getNumArguments() != 0)
+    func.setArgAttr(0, kSurplusesAttr, builder.getArrayAttr(pairs));
+}
+
 LogicalResult SizeInference::run() {
   for (const BlockArgument argument : func.getArguments())
     if (func.getArgAttr(argument.getArgNumber(), kSizeHintAttr) &&
         hasKnownSizes(argument.getType()))
       return emitError(func.getLoc(), "argument '")
              << getArgumentName(func, argument.getArgNumber())
-             << "' has a size hint, but no plain '?'";
+             << "' has a size hint, but no plain '?'; give hints before sizes "
+                "are inferred";
   addUnknowns();
   if (!solve())
     return failure();
-  if (!written.empty()) {
-    chooseSymbols();
-    if (failed(setTypes()))
-      return failure();
-  }
+  if (!written.empty() && (failed(chooseSymbols()) || failed(setTypes())))
+    return failure();
+  recordSurpluses(func);
   for (const unsigned index : llvm::seq(func.getNumArguments()))
     if (func.getArgAttr(index, kSizeHintAttr))
       func.removeArgAttr(index, kSizeHintAttr);

@@ -24,8 +24,7 @@ static LogicalResult checkFunction(func::FuncOp func) {
     if (!isSupportedTensor(type))
       return emitError(func.getLoc(), "expected argument '")
              << getArgumentName(func, index) << "' to be a tensor of "
-             << listElementTypes()
-             << ", dynamic in its first axis at most, found " << type;
+             << listElementTypes() << ", found " << type;
   const WalkResult walked = func.getBody().walk<WalkOrder::PreOrder>(
       [&](Operation *op) -> WalkResult {
         const bool isCall = isa<func::CallOp>(op) && op->getParentOp() == func;

@@ -25,6 +25,17 @@ struct SetOptionsPass : impl::SetOptionsPassBase<SetOptionsPass> {
         tf32 || old.getTf32(), pick(tile, old.getTile()),
         mechanisms.empty() ? old.getWithout()
                            : builder.getStrArrayAttr(mechanisms));
+    const auto hasTile = [](Operation *op) {
+      auto fusion = dyn_cast<FusionOp>(op);
+      return isa<KernelOp>(op) || (fusion && fusion.getTile())
+                 ? WalkResult::interrupt()
+                 : WalkResult::advance();
+    };
+    if (options != old && module.walk(hasTile).wasInterrupted()) {
+      emitError(module.getLoc(), "gf-set-options must run before the passes "
+                                 "that choose tiles and make kernels");
+      return signalPassFailure();
+    }
     if (options != old)
       module->setAttr(OptionsAttr::kName, options);
     if (!getTargetInfo(module))

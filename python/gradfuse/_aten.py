@@ -64,7 +64,7 @@ def _apply_to_floats(name: str, x: Tensor) -> Tensor:
     return getattr(ops, name)(_as_float(x))
 
 
-for _name in ("exp", "log", "log1p", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "silu"):
+for _name in "exp exp2 expm1 log log1p sqrt rsqrt sin cos tanh erf sigmoid silu".split():
     _rules[getattr(aten, _name).default] = functools.partial(_apply_to_floats, _name)
 for _name in ("abs", "relu", "maximum", "minimum"):
     _rules[getattr(aten, _name).default] = getattr(ops, _name)
@@ -382,6 +382,11 @@ def _mean(x: Tensor, axes: Any = None, keep: bool = False, dtype: Any = None) ->
 @_rule(aten.amax.default, aten.max.default)
 def _maximum(x: Tensor, axes: Any = None, keep: bool = False) -> Tensor:
     return _reduce(ops.max, x, axes, keep)
+
+
+@_rule(aten.amin.default, aten.min.default)
+def _minimum(x: Tensor, axes: Any = None, keep: bool = False) -> Tensor:
+    return _reduce(ops.min, x, axes, keep)
 
 
 def _normalize(op: Rule, x: Tensor, axis: int, widens: bool) -> Tensor:

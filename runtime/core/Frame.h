@@ -12,8 +12,8 @@
 
 namespace gradfuse::runtime {
 
-/// `gf::Status` and `gf::StatusRecord`, of device/status.cuh. Stored plans rely
-/// on their layout.
+/// `gf::Status` and `gf::StatusRecord`, of device/common/status.cuh. Stored
+/// plans rely on their layout.
 struct Status {
   Address record = 0;
   uint64_t call = 0;

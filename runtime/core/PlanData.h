@@ -60,7 +60,7 @@ struct TensorMap {
   int swizzleBytes = 0; ///< 0, 32, 64 or 128.
 };
 
-/// The call's `gf::Status`, as device/status.cuh declares it.
+/// The call's `gf::Status`, as device/common/status.cuh declares it.
 struct StatusArgument {};
 
 /// One kernel parameter: a pointer, a `long long` or a descriptor.
@@ -125,6 +125,12 @@ struct Phase {
   std::vector<Command> commands;
 };
 
+/// A size that must not be negative, since an op needs an axis to be so long.
+struct Surplus {
+  Dim size;
+  std::string op; ///< "gf.slice at file:line:column".
+};
+
 struct PlanData {
   std::string name;   ///< The entry function's.
   std::string target; ///< "sm_80", "sm_90a", ...
@@ -142,6 +148,7 @@ struct PlanData {
   /// Sizes of values inside the program. Like the dynamic ones of `tensors`,
   /// each must come out in [0, 2^31).
   std::vector<Dim> innerDims;
+  std::vector<Surplus> surpluses = {};
   /// What the kernels include, so that a stored plan outlives changes to
   /// runtime/cuda/device. `makePlan` fills it in.
   std::vector<Header> headers;

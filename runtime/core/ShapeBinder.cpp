@@ -22,6 +22,7 @@ std::string_view atAxis(const std::vector<std::string> &list, size_t axis) {
 /// The values that a symbol may take.
 struct Range {
   int64_t low = 0, high = kMaxDynamicSize;
+  std::string_view neededBy; ///< The op that has set `low`, if one has.
 
   /// Keeps those at which `size` is in [0, 2^31).
   void narrow(Dim::Linear size) {
@@ -70,6 +71,8 @@ struct ShapeBinder::Rules {
 
   explicit Rules(const PlanData &plan)
       : specs(plan.tensors), ranges(plan.symbols.size()) {
+    for (const Surplus &surplus : plan.surpluses)
+      note(surplus);
     for (int tensor = 0; tensor < std::ssize(specs); ++tensor) {
       byRole[static_cast<int>(specs[tensor].role)].push_back(tensor);
       firstAxes.push_back(axes.size());
@@ -82,6 +85,16 @@ struct ShapeBinder::Rules {
     firstAxes.push_back(axes.size());
     for (const Dim &dim : plan.innerDims)
       note(dim);
+  }
+
+  void note(const Surplus &surplus) {
+    const auto linear = surplus.size.asLinear();
+    if (!linear || linear->factor < 0)
+      return compoundSurpluses.push_back(&surplus);
+    Range own, &range = ranges[linear->symbol];
+    own.narrow(*linear);
+    if (own.low > range.low)
+      range = {own.low, range.high, surplus.op};
   }
 
   Axis note(const Dim &dim) {
@@ -108,6 +121,7 @@ struct ShapeBinder::Rules {
   std::vector<Range> ranges;
   std::vector<Source> compoundAxes;
   std::vector<const Dim *> compoundDims; ///< With the inner ones.
+  std::vector<const Surplus *> compoundSurpluses;
 };
 
 ShapeBinder::ShapeBinder(const PlanData &plan)
@@ -200,11 +214,14 @@ Result<void> ShapeBinder::solveAxis(Source source, const Tensor &value) {
                            demand, ", found ",
                            typeString(value.type, value.shape), remedy);
   };
-  const auto [low, high] = rules->ranges[linear.symbol];
+  const auto [low, high, neededBy] = rules->ranges[linear.symbol];
   const int64_t least = linear.at(linear.factor > 0 ? low : high);
   const int64_t most = linear.at(linear.factor > 0 ? high : low);
   constexpr std::string_view kReason =
       ", so that every size in the program is 0 or more and under 2^31";
+  if (size < least && !neededBy.empty())
+    return refuse(
+        concatText("at least ", least, ", as ", neededBy, " requires"));
   if (size < least)
     return refuse(concatText("at least ", least, kReason));
   if (size > most)
@@ -242,6 +259,12 @@ Result<void> ShapeBinder::solve(int tensor, const Tensor &value, Given given) {
 }
 
 Result<void> ShapeBinder::checkRanges(Given given) const {
+  for (const Surplus *surplus : rules->compoundSurpluses)
+    if (const int64_t size = surplus->size.evaluate(values).value_or(0);
+        size < 0)
+      return invalidArgument(surplus->op, " needs an axis that is ", -size,
+                             " longer than what follows from ",
+                             describeSources(surplus->size, given));
   for (const Dim *dim : rules->compoundDims) {
     const std::optional<int64_t> size = dim->evaluate(values);
     if (!size || *size < 0 || *size > kMaxDynamicSize)
@@ -272,7 +295,7 @@ Result<void> ShapeBinder::bind(Role role, Given given) {
     else if (role == Role::Input)
       return missingTensor(rules->specs[tensor]);
   }
-  if (rules->compoundDims.empty())
+  if (rules->compoundDims.empty() && rules->compoundSurpluses.empty())
     return {};
   if (role == Role::Input)
     GRADFUSE_TRY(checkRanges(given));
@@ -306,7 +329,7 @@ Result<void> ShapeBinder::bindOrAssume(Given given,
       const int symbol = axes[axis].symbol;
       if (symbol < 0 || sources[symbol].tensor >= 0)
         continue;
-      const auto [low, high] = rules->ranges[symbol];
+      const auto [low, high, neededBy] = rules->ranges[symbol];
       if (assumed[symbol] < low || assumed[symbol] > high)
         return invalidArgument(describe(rules->specs[tensor]),
                                ": expected the '?' of dimension ", axis,

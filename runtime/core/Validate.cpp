@@ -99,6 +99,8 @@ private:
                           require(names.emplace(spec.role, spec.name).second,
                                   "its name is taken")));
     }
+    for (const Surplus &surplus : plan.surpluses)
+      GRADFUSE_TRY(check(surplus.size));
     for (const Dim &dim : plan.innerDims) {
       GRADFUSE_TRY(check(dim));
       GRADFUSE_TRY(require(dim.asConstant().value_or(0) <= kMaxDynamicSize,

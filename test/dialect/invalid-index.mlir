@@ -80,14 +80,6 @@ func.func @top_k(%a: tensor<?x4xf32>) {
 
 // -----
 
-func.func @top_k(%a: tensor<?xf32>) {
-  // expected-error @below {{expected 'x' to have a static axis 0}}
-  %y:2 = gf.top_k %a k(1) : (tensor<?xf32>) -> (tensor<1xf32>, tensor<1xi32>)
-  return
-}
-
-// -----
-
 func.func @top_k(%a: tensor<4xf32>) {
   // expected-error @below {{expected axis 0 of 'values' to be 2 (k), found 3}}
   %y:2 = gf.top_k %a k(2) : (tensor<4xf32>) -> (tensor<3xf32>, tensor<3xi32>)
@@ -131,22 +123,6 @@ func.func @gather(%a: tensor<5x3xf32>, %b: tensor<2xi64>) {
 func.func @gather(%a: tensor<5x3xf32>, %b: tensor<2xi32>) {
   // expected-error @below {{expected axis 0 of 'result' to be 2}}
   %y = gf.gather %a, %b : (tensor<5x3xf32>, tensor<2xi32>) -> tensor<5x3xf32>
-  return
-}
-
-// -----
-
-func.func @gather_along(%a: tensor<?xf32>, %b: tensor<2xi32>) {
-  // expected-error @below {{expected 'source' to have a static axis 0}}
-  %y = gf.gather_along %a, %b : (tensor<?xf32>, tensor<2xi32>) -> tensor<2xf32>
-  return
-}
-
-// -----
-
-func.func @gather_along(%a: tensor<2xf32>, %b: tensor<?xi32>) {
-  // expected-error @below {{expected 'index' to have a static axis 0}}
-  %y = gf.gather_along %a, %b : (tensor<2xf32>, tensor<?xi32>) -> tensor<?xf32>
   return
 }
 
@@ -200,14 +176,6 @@ func.func @sort_by_key(%a: tensor<4xi32>) {
 
 // -----
 
-func.func @group_of_row(%a: tensor<?xi32>) {
-  // expected-error @below {{expected 'offsets' to have a static axis 0}}
-  %y = gf.group_of_row %a : (tensor<?xi32>) -> tensor<4xi32>
-  return
-}
-
-// -----
-
 func.func @group_of_row(%a: tensor<3xi32>) {
   // expected-error @below {{expected 'result' to have rank 1}}
   %y = gf.group_of_row %a : (tensor<3xi32>) -> tensor<4x1xi32>
@@ -235,5 +203,13 @@ func.func @segment_sum(%a: tensor<4x5xf32>, %b: tensor<3xi32>) {
 func.func @segment_sum(%a: tensor<4x5xbf16>, %b: tensor<3xi32>) {
   // expected-error @below {{must be tensor of f32}}
   %y = gf.segment_sum %a, %b : (tensor<4x5xbf16>, tensor<3xi32>) -> tensor<2x5xbf16>
+  return
+}
+
+// -----
+
+func.func @index_add(%t: tensor<5x4xf32>, %i: tensor<3xi32>, %r: tensor<2x4xf32>) {
+  // expected-error @below {{expected axis 0 of 'rows' to be 3 (axis 0 of 'ids'), found 2}}
+  %y = gf.index_add %t, %i, %r : (tensor<5x4xf32>, tensor<3xi32>, tensor<2x4xf32>) -> tensor<5x4xf32>
   return
 }

@@ -32,14 +32,6 @@ func.func @linear(%a: tensor<?x8xf32>, %b: tensor<4x8xf16>) {
 
 // -----
 
-func.func @linear(%a: tensor<8xf32>, %b: tensor<?x8xf32>) {
-  // expected-error @below {{expected 'w' to have a static axis 0}}
-  %y = gf.linear %a, %b : (tensor<8xf32>, tensor<?x8xf32>) -> tensor<?xf32>
-  return
-}
-
-// -----
-
 func.func @linear(%a: tensor<?x8xf32>, %b: tensor<4x8xf32>, %c: tensor<8xf32>) {
   // expected-error @below {{expected axis 0 of 'bias' to be 4}}
   %y = gf.linear %a, %b, %c : (tensor<?x8xf32>, tensor<4x8xf32>, tensor<8xf32>) -> tensor<?x4xf32>
@@ -161,7 +153,7 @@ func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<3x4xf16>) {
 // -----
 
 func.func @matmul(%a: tensor<3xf32>, %b: tensor<3x4xf32>) {
-  // expected-error @below {{expected 'lhs' to have rank 2}}
+  // expected-error @below {{expected 'lhs' to have an axis 1}}
   %y = gf.matmul %a, %b : (tensor<3xf32>, tensor<3x4xf32>) -> tensor<4xf32>
   return
 }
@@ -169,7 +161,7 @@ func.func @matmul(%a: tensor<3xf32>, %b: tensor<3x4xf32>) {
 // -----
 
 func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<5x3x4xf32>) {
-  // expected-error @below {{expected 'rhs' to have rank 2}}
+  // expected-error @below {{expected 'result' to have rank 3}}
   %y = gf.matmul %a, %b : (tensor<2x3xf32>, tensor<5x3x4xf32>) -> tensor<2x4xf32>
   return
 }
@@ -179,14 +171,6 @@ func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<5x3x4xf32>) {
 func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<3x4xf32>) {
   // expected-error @below {{expected axis 1 of 'rhs' to be 3 (axis 1 of 'lhs'), found 4}}
   %y = gf.matmul %a, %b transpose_rhs : (tensor<2x3xf32>, tensor<3x4xf32>) -> tensor<2x3xf32>
-  return
-}
-
-// -----
-
-func.func @matmul(%a: tensor<2x3xf16>, %b: tensor<3x4xf16>) {
-  // expected-error @below {{must be tensor of f32}}
-  %y = gf.matmul %a, %b : (tensor<2x3xf16>, tensor<3x4xf16>) -> tensor<2x4xf16>
   return
 }
 
@@ -209,7 +193,7 @@ func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<5x3x4xf32>, %c: tensor<5xi32>)
 // -----
 
 func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<4x2xf32>, %c: tensor<6xi32>) {
-  // expected-error @below {{expected no 'transpose_rhs' in a product that is ragged in K}}
+  // expected-error @below {{expected no 'transpose_rhs' in a GEMM that is ragged in K}}
   %y = gf.matmul %a, %b, %c transpose_lhs transpose_rhs : (tensor<2x3xf32>, tensor<4x2xf32>, tensor<6xi32>) -> tensor<5x3x4xf32>
   return
 }
@@ -219,5 +203,13 @@ func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<4x2xf32>, %c: tensor<6xi32>) {
 func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<2x4xf32>, %c: tensor<6xi32>) {
   // expected-error @below {{expected 'result' to have rank 3}}
   %y = gf.matmul %a, %b, %c transpose_lhs : (tensor<2x3xf32>, tensor<2x4xf32>, tensor<6xi32>) -> tensor<3x4xf32>
+  return
+}
+
+// -----
+
+func.func @matmul(%a: tensor<2x3x4xf32>, %b: tensor<5x4x6xf32>) {
+  // expected-error @below {{expected axis 0 of 'rhs' to be 2 (axis 0 of 'lhs'), found 5}}
+  %y = gf.matmul %a, %b : (tensor<2x3x4xf32>, tensor<5x4x6xf32>) -> tensor<2x3x6xf32>
   return
 }

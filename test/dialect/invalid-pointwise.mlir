@@ -8,14 +8,6 @@ func.func @add(%a: tensor<2xf64>, %b: tensor<2xf64>) {
 
 // -----
 
-func.func @add(%a: tensor<2x?xf32>, %b: tensor<2x?xf32>) {
-  // expected-error @below {{dynamic in its first axis at most}}
-  %y = gf.add %a, %b : tensor<2x?xf32>
-  return
-}
-
-// -----
-
 func.func @add(%a: tensor<2xi1>, %b: tensor<2xi1>) {
   // expected-error @below {{must be tensor of f32, bf16, f16, i64 or i32}}
   %y = gf.add %a, %b : tensor<2xi1>
@@ -97,7 +89,7 @@ func.func @tanh(%a: tensor<2xbf16>) {
 // -----
 
 func.func @neg(%a: tensor<2xf32, #gf.size<T>>) {
-  // expected-error @below {{dynamic in its first axis at most}}
+  // expected-error @below {{must be tensor of f32, bf16 or f16}}
   %y = gf.neg %a : (tensor<2xf32, #gf.size<T>>) -> tensor<2xf32>
   return
 }
@@ -256,14 +248,6 @@ func.func @swiglu(%a: tensor<2xbf16>, %b: tensor<2xbf16>) {
 
 // -----
 
-func.func @silu_mul(%a: tensor<?xf32>) {
-  // expected-error @below {{expected 'x' to have a static axis 0}}
-  %y = gf.silu_mul %a : tensor<?xf32>
-  return
-}
-
-// -----
-
 func.func @silu_mul(%a: tensor<f32>) {
   // expected-error @below {{expected 'x' to have at least one axis}}
   %y = gf.silu_mul %a : tensor<f32>
@@ -339,5 +323,21 @@ func.func @check(%a: tensor<2xi32>, %b: tensor<i1>) {
 func.func @check(%a: tensor<2xi64>, %b: tensor<2xi1>) {
   // expected-error @below {{expected 'result' to have i64 elements}}
   %y = gf.check %a, %b message("m") : (tensor<2xi64>, tensor<2xi1>) -> tensor<2xi32>
+  return
+}
+
+// -----
+
+func.func @dropout(%x: tensor<2xf32>, %seed: tensor<i64>) {
+  // expected-error @below {{expected 'p' in [0, 1], found 1.5}}
+  %y = gf.dropout %x, %seed p(1.5) : (tensor<2xf32>, tensor<i64>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @dropout(%x: tensor<2xf32>, %seed: tensor<2xi64>) {
+  // expected-error @below {{expected 'seed' to have rank 0}}
+  %y = gf.dropout %x, %seed p(0.5) : (tensor<2xf32>, tensor<2xi64>) -> tensor<2xf32>
   return
 }

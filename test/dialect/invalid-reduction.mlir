@@ -64,14 +64,6 @@ func.func @softmax_stats(%a: tensor<2xbf16>) {
 
 // -----
 
-func.func @softmax_stats(%a: tensor<?xf32>) {
-  // expected-error @below {{expected 'x' to have a static axis 0}}
-  %y:2 = gf.softmax_stats %a : (tensor<?xf32>) -> (tensor<1xf32>, tensor<1xf32>)
-  return
-}
-
-// -----
-
 func.func @softmax_stats(%a: tensor<2x3xf32>) {
   // expected-error @below {{expected 'max' to have rank 2}}
   %y:2 = gf.softmax_stats %a : (tensor<2x3xf32>) -> (tensor<2xf32>, tensor<2x1xf32>)
@@ -171,5 +163,21 @@ func.func @rms_norm(%a: tensor<2x3xf32>, %b: tensor<3xf32>) {
 func.func @rms_norm(%a: tensor<2x3xf32>, %b: tensor<3xf32>) {
   // expected-error @below {{expected a finite 'epsilon' of 0 or more, found -0.1}}
   %y = gf.rms_norm %a, %b epsilon(-0.1) : (tensor<2x3xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @cumsum(%x: tensor<2xf32>) {
+  // expected-error @below {{expected 'x' to have an axis 1}}
+  %y = gf.cumsum %x axis(1) : tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @layer_norm(%x: tensor<2x4xf32>, %w: tensor<4xf32>, %b: tensor<2xf32>) {
+  // expected-error @below {{expected axis 0 of 'bias' to be 4}}
+  %y = gf.layer_norm %x, %w, %b epsilon(0.0) : (tensor<2x4xf32>, tensor<4xf32>, tensor<2xf32>) -> tensor<2x4xf32>
   return
 }

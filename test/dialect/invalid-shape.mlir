@@ -56,14 +56,6 @@ func.func @broadcast(%a: tensor<2xf32>) {
 
 // -----
 
-func.func @slice(%a: tensor<?xf32>) {
-  // expected-error @below {{expected 'x' to have a static axis 0}}
-  %y = gf.slice %a axis(0) start(0) stop(1) : (tensor<?xf32>) -> tensor<1xf32>
-  return
-}
-
-// -----
-
 func.func @slice(%a: tensor<4xf32>) {
   // expected-error @below {{expected an axis counted from 0, found -1}}
   %y = gf.slice %a axis(-1) start(0) stop(1) : (tensor<4xf32>) -> tensor<1xf32>
@@ -128,24 +120,8 @@ func.func @slice(%a: tensor<4xf32>) {
 
 // -----
 
-func.func @pad(%a: tensor<?xf32>) {
-  // expected-error @below {{expected 'x' to have a static axis 0}}
-  %y = gf.pad %a axis(0) start(0) : (tensor<?xf32>) -> tensor<4xf32>
-  return
-}
-
-// -----
-
 func.func @pad(%a: tensor<2xf32>) {
-  // expected-error @below {{expected 'result' to have a static axis 0}}
-  %y = gf.pad %a axis(0) start(0) : (tensor<2xf32>) -> tensor<?xf32>
-  return
-}
-
-// -----
-
-func.func @pad(%a: tensor<2xf32>) {
-  // expected-error @below {{expected 'start' in [0, 4], found -1}}
+  // expected-error @below {{expected every element to land inside the result}}
   %y = gf.pad %a axis(0) start(-1) : (tensor<2xf32>) -> tensor<4xf32>
   return
 }
@@ -161,7 +137,7 @@ func.func @pad(%a: tensor<2xf32>) {
 // -----
 
 func.func @pad(%a: tensor<2xf32>) {
-  // expected-error @below {{expected at most 1 elements to place, found 2}}
+  // expected-error @below {{expected every element to land inside the result}}
   %y = gf.pad %a axis(0) start(2) step(2) : (tensor<2xf32>) -> tensor<4xf32>
   return
 }
@@ -187,14 +163,6 @@ func.func @pad(%a: tensor<2xf32>) {
 func.func @concat() {
   // expected-error @below {{expected at least one input}}
   %y = gf.concat axis(0) : tensor<2xf32>
-  return
-}
-
-// -----
-
-func.func @concat(%a: tensor<2xf32>, %b: tensor<?xf32>) {
-  // expected-error @below {{expected 'input 1' to have a static axis 0}}
-  %y = gf.concat %a, %b axis(0) : (tensor<2xf32>, tensor<?xf32>) -> tensor<?xf32>
   return
 }
 
@@ -256,14 +224,6 @@ func.func @transpose(%a: tensor<2x2xf32>) {
 
 // -----
 
-func.func @transpose(%a: tensor<?x2xf32>) {
-  // expected-error @below {{expected the dynamic axis to stay first}}
-  %y = gf.transpose %a permutation[1, 0] : (tensor<?x2xf32>) -> tensor<2x5xf32>
-  return
-}
-
-// -----
-
 func.func @transpose(%a: tensor<2x3xf32>) {
   // expected-error @below {{expected axis 0 of 'result' to be 3 (axis 1 of 'x'), found 2}}
   %y = gf.transpose %a permutation[1, 0] : tensor<2x3xf32>
@@ -288,16 +248,24 @@ func.func @reshape(%a: tensor<2x3xf32>) {
 
 // -----
 
-func.func @reshape(%a: tensor<?x4xf32>) {
-  // expected-error @below {{dynamic in its first axis at most}}
-  %y = gf.reshape %a : (tensor<?x4xf32>) -> tensor<4x?xf32>
+func.func @reshape(%a: tensor<2x3xf32>) {
+  // expected-error @below {{expected 'result' to have f32 elements}}
+  %y = gf.reshape %a : (tensor<2x3xf32>) -> tensor<6xi32>
   return
 }
 
 // -----
 
-func.func @reshape(%a: tensor<2x3xf32>) {
-  // expected-error @below {{expected 'result' to have f32 elements}}
-  %y = gf.reshape %a : (tensor<2x3xf32>) -> tensor<6xi32>
+func.func @positions(%x: tensor<2x4xf32>) {
+  // expected-error @below {{expected axis 0 of 'result' to be 1, found 2}}
+  %y = gf.positions %x axis(1) : (tensor<2x4xf32>) -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @slice(%x: tensor<4xf32>) {
+  // expected-error @below {{found start -5 and stop -1}}
+  %y = gf.slice %x axis(0) start(-5) stop(-1) : tensor<4xf32>
   return
 }

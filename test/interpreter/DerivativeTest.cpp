@@ -42,8 +42,11 @@ HostTensors makeInputs(func::FuncOp backward, int64_t symbolValue) {
   for (auto [index, argument] : llvm::enumerate(backward.getArguments())) {
     if (isSavedArgument(backward, index))
       continue;
-    int64_t factor = getRank(argument) ? getSize(argument, 0).getFactor() : 0;
-    HostTensor tensor = makeTensor(argument, factor * symbolValue);
+    HostTensor tensor = makeTensor(argument, 0);
+    for (auto [length, size] :
+         llvm::zip_equal(tensor.shape, getSizes(argument)))
+      length = size.evaluate<int64_t>([&](Symbol) { return symbolValue; });
+    tensor.elements.resize(llvm::product_of(tensor.shape));
     bool isUnit = backward.getArgAttr(index, "test.unit") != nullptr;
     for (Scalar &element : tensor.elements) {
       double fraction = std::ldexp(static_cast<double>(random()), -32);

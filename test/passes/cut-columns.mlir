@@ -27,9 +27,9 @@ func.func private @layer(%x: !x, %scores: !scores, %up: !up, %down: !down, %bias
 }
 
 // Each slice of the GEMM is summed before the next is made.
-// CHECK:      gfk.gemm {{.*}} n = 320
+// CHECK:      gfk.gemm {{.*}} n = #gf.size<320>
 // CHECK:      gfk.kernel "rows_
-// CHECK:      gfk.gemm {{.*}} n = 281
+// CHECK:      gfk.gemm {{.*}} n = #gf.size<281>
 // CHECK:      gfk.kernel "rows_
 // CHECK-NOT:  gfk.kernel
 func.func @combine(%x: !x {gf.grad}, %scores: !scores {gf.grad}, %up: !up {gf.grad},
@@ -39,7 +39,7 @@ func.func @combine(%x: !x {gf.grad}, %scores: !scores {gf.grad}, %up: !up {gf.gr
 }
 
 // Slices would save nothing where the GEMM is a result too.
-// WHOLE: gfk.gemm {{.*}} n = 601
+// WHOLE: gfk.gemm {{.*}} n = #gf.size<601>
 func.func @shared(%x: !x {gf.grad}, %scores: !scores, %up: !up, %down: !down, %bias: !bias) -> (!x, !x) {
   %out, %y = call @layer(%x, %scores, %up, %down, %bias) : (!x, !scores, !up, !down, !bias) -> (!x, !x)
   return %out, %y : !x, !x

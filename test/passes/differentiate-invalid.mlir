@@ -29,17 +29,16 @@ func.func @argument_name(%grad.y: tensor<f32> {gf.grad}) -> (tensor<f32> {gf.nam
 
 // -----
 
-func.func @dynamic_table(%table: tensor<?x4xf32> {gf.grad}, %ids: tensor<2xi32>) -> tensor<2x4xf32> {
-  // expected-error @below {{expected a static number of rows, below 2^31, in a table that needs a gradient}}
-  %y = gf.embedding %table, %ids : (tensor<?x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
-  return %y : tensor<2x4xf32>
-}
-
-// -----
-
 // No gradient reaches this table, so its size does not matter.
 func.func @frozen_table(%table: tensor<?x4xf32> {gf.grad}, %ids: tensor<2xi32>) -> tensor<2x4xf32> {
   %frozen = gf.stop_gradient %table : tensor<?x4xf32>
   %y = gf.embedding %frozen, %ids : (tensor<?x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
   return %y : tensor<2x4xf32>
+}
+
+// -----
+
+// expected-error @below {{@lowered has been lowered, and has lost rules of its derivative}}
+func.func @lowered(%x: tensor<4xf32> {gf.grad}) -> tensor<4xf32> attributes {gf.forward_only} {
+  return %x : tensor<4xf32>
 }

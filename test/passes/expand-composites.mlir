@@ -56,3 +56,11 @@ func.func @checked_before_narrowing(%table: tensor<50x8xf32>, %tokens: tensor<?x
   %y = gf.embedding %table, %tokens : (tensor<50x8xf32>, tensor<?xi64>) -> tensor<?x8xf32>
   return %y : tensor<?x8xf32>
 }
+
+// This op's own derivative goes with it.
+// CHECK-LABEL: @with_rule
+// CHECK-SAME:    attributes {gf.forward_only}
+func.func @with_rule(%p: tensor<4xf32>, %t: tensor<4xf32>) -> tensor<f32> {
+  %loss = gf.bce %p, %t : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
+  return %loss : tensor<f32>
+}

@@ -13,7 +13,7 @@
 
 // CHECK-LABEL: func @halves
 // CHECK-NEXT:    gfk.kernel "gemm_linear_silu_mul"
-// CHECK:           gfk.gemm {{.*}}#gfk.layout<offset = 1024, {{.*}} n = 32 : i64, parts = 2
+// CHECK:           gfk.gemm {{.*}}#gfk.layout<offset = 1024, {{.*}} n = #gf.size<32>, parts = 2
 // CHECK-NEXT:      ^bb0(%{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index, %[[GATE:.*]]: f32, %[[UP:.*]]: f32)
 // CHECK-DAG:         gfk.round %[[GATE]] to bf16
 // CHECK-DAG:         gfk.round %[[UP]] to bf16
@@ -92,11 +92,12 @@ func.func @sliced_weight(%x: !x, %w: !w) -> !x {
   return %y : !x
 }
 
-// The caller's ids may be bad, and must then give NaN.
+// The caller's ids may be bad, so the epilogue puts NaN in their rows.
 // CHECK-LABEL: func @unchecked_gather
-// CHECK:         gfk.kernel "rows_embedding"
+// CHECK-NEXT:    gfk.kernel "gemm_embedding_linear"
+// CHECK:           gathered = true
 // CHECK:           gfk.report
-// CHECK:         gfk.kernel "gemm_linear"{{.*}}"not fused: {} must give NaN{{.*}}<embedding(
+// CHECK:           arith.constant 0x7FC00000
 func.func @unchecked_gather(%table: !w, %ids: tensor<?xi32>, %w: !half) -> !x {
   %x = gf.embedding %table, %ids : (!w, tensor<?xi32>) -> !x
   %y = gf.linear %x, %w : (!x, !half) -> !x

@@ -11,7 +11,7 @@
 // CHECK-LABEL: func @router
 // CHECK-NEXT:    gfk.kernel "rows_softmax_top_k"
 // CHECK:           %[[STATS:.*]]:2 = gfk.sweep #gf.size<64> [#gfk.reducer<softmax_stats>]
-// CHECK:           gfk.select_top 2 of 64
+// CHECK:           gfk.select_top 2 of #gf.size<64>
 // CHECK:             arith.subf %{{.*}}, %[[STATS]]#0
 // CHECK-NOT:     gfk.kernel
 func.func @router(%x: !row) -> tensor<?x2xi32> {
@@ -23,9 +23,9 @@ func.func @router(%x: !row) -> tensor<?x2xi32> {
 // A top-k of each quarter, and then one of the row, in one kernel.
 // CHECK-LABEL:   func @groups
 // CHECK-NEXT:      gfk.kernel
-// CHECK-COUNT-4:     gfk.select_top 2 of 16
+// CHECK-COUNT-4:     gfk.select_top 2 of #gf.size<16>
 // CHECK:             gfk.sync
-// CHECK:             gfk.select_top 1 of 4
+// CHECK:             gfk.select_top 1 of #gf.size<4>
 // CHECK-NOT:       gfk.kernel
 func.func @groups(%x: !row {gf.grad}) -> tensor<?x1xf32> {
   %quarters = gf.reshape %x : (!row) -> tensor<?x4x16xf32>
@@ -48,9 +48,9 @@ func.func @long_rows(%x: !long {gf.grad}) -> (!long, tensor<?x40xf32>) {
 
 // A sum over tokens takes two steps, in a fixed order.
 // CHECK-LABEL: func @columns
-// CHECK:         gfk.segments <sum> 32 in #T by 64
+// CHECK:         gfk.segments <sum> #gf.size<1024> in #T by #gf.size<64>
 // CHECK:           math.exp
-// CHECK:         gfk.rows #gf.size<64>
+// CHECK:         gfk.segments <sum> #gf.size<1> in #gf.size<1024> by #gf.size<64>
 func.func @columns(%x: !row {gf.grad}) -> tensor<64xf32> {
   %e = gf.exp %x : !row
   %y = gf.sum %e axes[0] : (!row) -> tensor<64xf32>

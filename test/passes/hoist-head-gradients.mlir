@@ -115,9 +115,9 @@ func.func @two_losses(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64
 !w = tensor<64x8xf32>
 !f = tensor<f32>
 
-// These logits cannot be cut into chunks in forward.
+// A reduction across rows that feeds no gradient is carried from chunk to chunk.
 // CHECK-LABEL:   func @largest.backward
-// CHECK-COUNT-3:   gfk.matmul
+// CHECK-NOT:       gfk.matmul
 func.func @largest(%x: !x {gf.grad}, %w: !w {gf.grad}, %targets: tensor<?xi64>) -> (!f, !f) {
   %logits = gf.linear %x, %w : (!x, !w) -> tensor<?x64xf32>
   %loss = gf.cross_entropy %logits, %targets : (tensor<?x64xf32>, tensor<?xi64>) -> !f

@@ -66,3 +66,29 @@ func.func @hinted(%x: tensor<?x2xf32> {gf.size_hint = 300}) -> tensor<?x3xf32> {
   %y = gf.reshape %x : (tensor<?x2xf32>) -> tensor<?x3xf32>
   return %y : tensor<?x3xf32>
 }
+
+// -----
+
+// The `?` stay in order when a static axis moves past one.
+// CHECK-LABEL: @moved
+// CHECK-SAME: tensor<?x4x?xf32, [#T, #U]> {
+// CHECK-SAME: -> (tensor<?x?x4xf32, [#T, #U]>
+func.func @moved(%x: tensor<?x4x?xf32>) -> tensor<?x?x4xf32> {
+  %y = gf.reshape %x : (tensor<?x4x?xf32>) -> tensor<?x?x4xf32>
+  return %y : tensor<?x?x4xf32>
+}
+
+// -----
+
+// A split undoes the merge that it follows from, whatever other merges there are.
+// CHECK-LABEL: @own_merge
+// CHECK-SAME: tensor<?x?x4xf32, [#T, #U]> {
+// CHECK-SAME: -> (tensor<?x?x4xf32, [#T, #U]>
+func.func @own_merge(%x: tensor<?x?x4xf32>) -> (tensor<?x?x4xf32>, tensor<?x4xf32>) {
+  %flat = gf.reshape %x : (tensor<?x?x4xf32>) -> tensor<?x4xf32>
+  %t = gf.tanh %flat : tensor<?x4xf32>
+  %y = gf.reshape %t : (tensor<?x4xf32>) -> tensor<?x?x4xf32>
+  %swapped = gf.transpose %x permutation[1, 0, 2] : tensor<?x?x4xf32>
+  %other = gf.reshape %swapped : (tensor<?x?x4xf32>) -> tensor<?x4xf32>
+  return %y, %other : tensor<?x?x4xf32>, tensor<?x4xf32>
+}

@@ -5,11 +5,11 @@
 // LATE: gf-legalize must run before the pass that makes gfk.kernel
 
 // CHECK-LABEL: @down_columns
-// CHECK:         %[[PARTS:.*]] = gfk.column_reduce %arg0, {{.*}}reducer<max>{{.*}} -> tensor<32x8xf32>
+// CHECK:         %[[PARTS:.*]] = gfk.column_reduce %arg0, {{.*}}reducer<max>{{.*}} -> tensor<32x512xf32>
 // CHECK:         gf.max %[[PARTS]] axes[0]
-func.func @down_columns(%x: tensor<?x8xf32>) -> tensor<8xf32> {
-  %y = gf.max %x axes[0] : (tensor<?x8xf32>) -> tensor<8xf32>
-  return %y : tensor<8xf32>
+func.func @down_columns(%x: tensor<?x512xf32>) -> tensor<512xf32> {
+  %y = gf.max %x axes[0] : (tensor<?x512xf32>) -> tensor<512xf32>
+  return %y : tensor<512xf32>
 }
 
 // CHECK-LABEL: @middle_axis

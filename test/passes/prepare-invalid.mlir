@@ -51,13 +51,6 @@ func.func @unknown_symbol(%x: tensor<?xf32>) {
 
 // -----
 
-// expected-error @below {{expected argument 'x' to be a tensor of f32, bf16, f16, i32, i64 or i1, dynamic in its first axis at most, found 'tensor<2x?xf32>'}}
-func.func @dynamic_width(%x: tensor<2x?xf32>) {
-  return
-}
-
-// -----
-
 func.func @foreign_op(%x: tensor<2xf32>) {
   // expected-error @below {{expected a gf op, found 'math.sin'}}
   %y = math.sin %x : tensor<2xf32>
@@ -160,5 +153,22 @@ func.func @inverse_for_slots(%x: tensor<?x8xf32>, %experts: tensor<?x2xi32>) {
   %flat = gf.reshape %inverse : (tensor<?x2xi32>) -> tensor<?xi32>
   // expected-error @below {{expected 'slots' to be the second result of the plan that gave 'inverse'}}
   %rows = gf.moe_gather %x, %flat, %inverse : (tensor<?x8xf32>, tensor<?xi32>, tensor<?x2xi32>) -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+// The 4 could join either `?`.
+func.func @open_reshape(%x: tensor<?x4x?x8xf32>) {
+  // expected-error @below {{leaves open how its '?' follow from its operand's}}
+  %y = gf.reshape %x : (tensor<?x4x?x8xf32>) -> tensor<?x?x8xf32>
+  return
+}
+
+// -----
+
+// expected-error @below {{the size hint of 'y' disagrees with that of an argument whose size is tied to it}}
+func.func @two_hints(%x: tensor<?xf32> {gf.size_hint = 5}, %y: tensor<?xf32> {gf.size_hint = 900}) {
+  %z = gf.add %x, %y : tensor<?xf32>
   return
 }

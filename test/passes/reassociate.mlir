@@ -1,4 +1,4 @@
-// RUN: gradfuse-opt %s --split-input-file --gf-differentiate --gf-reassociate | FileCheck %s
+// RUN: gradfuse-opt %s --split-input-file --gf-differentiate --gf-reassociate --gf-simplify | FileCheck %s
 
 !x = tensor<8x16xbf16>
 !a = tensor<16x4xbf16>
@@ -7,7 +7,7 @@
 !gates = tensor<8x2xf32>
 !choices = tensor<8x2xi32>
 
-// Both products gather the cotangent as it is, and the gates' gradient comes
+// Both GEMMs gather the cotangent as it is, and the gates' gradient comes
 // from the first one's result. So backward never reads %y.
 // CHECK-LABEL: func @combine.backward
 // CHECK-NOT:     tensor<16x16xbf16> {gf.saved}

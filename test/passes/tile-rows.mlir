@@ -38,8 +38,8 @@ func.func @head(%x: !x {gf.grad}, %w: !w {gf.grad = f32}, %targets: tensor<?xi64
 
 // Two passes over the logits of a batch of sequences, cut within a sequence.
 // ENTROPY: gfk.chunks of 16 in #Tx4
-// ENTROPY:   gf.softmax_stats {{.*}} (tensor<?x1x64xf32, #chunk>)
-// ENTROPY:   gf.sum {{.*}} (tensor<?x1x64xf32, #chunk>)
+// ENTROPY:   gf.softmax_stats {{.*}} (tensor<?x64xf32, #chunk>)
+// ENTROPY:   gf.sum {{.*}} (tensor<?x64xf32, #chunk>)
 // ENTROPY:   gfk.yield
 !batch = tensor<?x4x64xf32>
 func.func @entropy(%x: tensor<?x4x8xbf16> {gf.grad}, %w: !w {gf.grad},
@@ -61,12 +61,12 @@ func.func @centred(%x: !x, %w: !w) -> tensor<?xf32> {
   return %y : tensor<?xf32>
 }
 
-// Each sequence has a temperature, so the cuts fall between sequences.
+// Each sequence has its own scales, so the cuts fall between sequences.
 // TEMPERED: gfk.chunks of 4 in #T sliced
-func.func @tempered(%x: tensor<?x4x8xbf16> {gf.grad}, %w: !w, %t: tensor<?x1x1xf32> {gf.grad})
+func.func @tempered(%x: tensor<?x4x8xbf16> {gf.grad}, %w: !w, %t: tensor<?x1x64xf32> {gf.grad})
     -> tensor<?x4xf32> {
   %logits = gf.linear %x, %w : (tensor<?x4x8xbf16>, !w) -> !batch
-  %scaled = gf.mul %logits, %t : (!batch, tensor<?x1x1xf32>) -> !batch
+  %scaled = gf.mul %logits, %t : (!batch, tensor<?x1x64xf32>) -> !batch
   %y = gf.logsumexp %scaled : (!batch) -> tensor<?x4xf32>
   return %y : tensor<?x4xf32>
 }
@@ -81,4 +81,28 @@ func.func @some_rows(%x: tensor<48x8xf32> {gf.grad}, %w: tensor<72x8xf32> {gf.gr
   %flat = gf.reshape %picked : (tensor<48x72xf32>) -> tensor<3456xf32>
   %y = gf.slice %flat axis(0) start(3000) stop(3010) : (tensor<3456xf32>) -> tensor<10xf32>
   return %y : tensor<10xf32>
+}
+
+// The teacher is wider than the student, and only the student's logits have a second use.
+// RUN: gradfuse-compile %s --entry=distilled --grad --target=cpu --chunk-bytes=2048 --explain -o %t | FileCheck %s --check-prefix=DISTILLED --implicit-check-not="a chunk of rows at a time"
+// RUN: gradfuse-opt %s --gf-prepare=entry=distilled --gf-chunk=bytes=2048 | FileCheck %s --check-prefix=BOTH
+// RUN: gradfuse-run %s --entry=distilled --grad --chunk-bytes=2048 --check --device=cpu --tokens=5x9
+// DISTILLED: chunks
+// BOTH-NOT: gfk.matmul
+// BOTH: gfk.chunks
+// BOTH-COUNT-2: gfk.matmul
+// BOTH: gfk.yield
+!all = tensor<?x?x256xf32>
+func.func @distilled(%x: tensor<?x?x8xf32> {gf.grad}, %w: tensor<256x8xf32> {gf.grad},
+    %tx: tensor<?x?x16xf32>, %tw: tensor<256x16xf32>) -> (tensor<f32>, tensor<?x?xf32>) {
+  %student = gf.linear %x, %w : (tensor<?x?x8xf32>, tensor<256x8xf32>) -> !all
+  %teacher = gf.linear %tx, %tw : (tensor<?x?x16xf32>, tensor<256x16xf32>) -> !all
+  %s = gf.slice %student axis(1) start(0) stop(-1) : !all
+  %t = gf.slice %teacher axis(1) start(0) stop(-1) : !all
+  %log = gf.log_softmax %s : !all
+  %p = gf.softmax %t : !all
+  %terms = gf.mul %p, %log : !all
+  %loss = gf.mean %terms axes[0, 1, 2] : (!all) -> tensor<f32>
+  %z = gf.logsumexp %student : (!all) -> tensor<?x?xf32>
+  return %loss, %z : tensor<f32>, tensor<?x?xf32>
 }

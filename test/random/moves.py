@@ -114,7 +114,7 @@ def take_slice(g, x, axis, start, stop, step=1):
 
 
 def activation(g, x):
-    name = g.random.choice(("neg", "tanh", "erf", "sigmoid", "silu", "gelu"))
+    name = g.random.choice(("neg", "tanh", "erf", "sigmoid", "silu", "gelu", "sin", "softplus"))
     return g.op(name, [x], attributes=some(g, "approximate") if name == "gelu" else "")
 
 
@@ -229,8 +229,8 @@ def stop_gradient(g):
 
 @move(4)
 def reduce(g):
-    name = g.random.choice(("sum", "mean", "max"))
-    x = g.pick(lambda type_: type_.shape, jumps=name == "max")
+    name = g.random.choice(("sum", "mean", "max", "min"))
+    x = g.pick(lambda type_: type_.shape, jumps=name in ("max", "min"))
     rank = len(x.type.shape)
     axes = sorted(g.random.sample(range(rank), 1 if g.chance(0.7) else g.random.randint(1, rank)))
     keep = g.chance(0.5)
@@ -239,6 +239,19 @@ def reduce(g):
     y = g.op(name, [x], type_, attributes=f"axes = {array(axes)}" + ", keep_dims" * keep)
     if keep and g.chance(0.6):
         g.op(g.random.choice(("add", "mul")), [x, g.op("tanh", [y])])
+
+
+@move(1)
+def cumsum(g):
+    x = g.pick(lambda type_: type_.shape)
+    axis = g.random.randrange(len(x.type.shape))
+    g.op("cumsum", [g.op("tanh", [x])], attributes=f"axis = {axis}" + ", reverse" * g.chance(0.3))
+
+
+@move(1)
+def dropout(g):
+    seed = g.indices(Type((), "i64"), 1000)
+    g.op("dropout", [g.pick(), seed], attributes=f"p = {g.random.choice((0.1, 0.5))}")
 
 
 @move(3)

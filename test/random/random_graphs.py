@@ -33,7 +33,7 @@ OPS = """
     masked_cross_entropy max maximum mean minimum moe_combine moe_gather moe_plan moe_route_weights
     mse mul neg ppo_clipped_policy recompute relu reshape rms_norm rsqrt save select sigmoid silu
     silu_mul slice smooth_l1 softmax sqrt stop_gradient sub sum swiglu take_along tanh top_k
-    transpose
+    transpose cumsum dropout min sin softplus
 """
 # And these, as regular expressions.
 FEATURES = (r"interleaved", r"step = \d{10}", r"x0x", r"ignore_index = -?\d{10}")

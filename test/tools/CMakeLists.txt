@@ -48,3 +48,8 @@ if(NOT GRADFUSE_SANITIZE)
     -- -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
   set_tests_properties(packaging.installed PROPERTIES ${shared_cache})
 endif()
+set(spellings ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/spellings.py
+  --bin ${PROJECT_BINARY_DIR}/bin)
+add_test(NAME random.spellings COMMAND ${spellings} --count 24)
+add_test(NAME random.spellings.gpu COMMAND ${spellings} --seed 24 --count 3 --target sm_90a)
+set_tests_properties(random.spellings.gpu PROPERTIES ${shared_cache})

@@ -28,7 +28,9 @@ from workloads import ROOT, CrossEntropy, Gemm, Head, Linear, Moe, SwiGlu, Workl
 CEILING = Gemm("forward", 1, 2048, 2048, 2048)
 CEILINGS = {"ceiling": "the ceiling", "oneDNN": "oneDNN's"}
 OURS, UNFUSED, ONE_THREAD, MORE_TOKENS = "gradfuse", "no-fuse", "one-thread", "10x-tokens"
-OPTIONAL = ("grouped_mm", "loop", "eager", "compiled", UNFUSED, ONE_THREAD, MORE_TOKENS)
+SEQUENCES, BATCH = "sequences", 8
+OPTIONAL = ("grouped_mm", "loop", "eager", "compiled", UNFUSED, ONE_THREAD, MORE_TOKENS, SEQUENCES)
+BY_TOKEN = ("x", "labels", "grad.out")
 PAUSE_SECONDS = 0.02
 
 
@@ -40,13 +42,13 @@ class Row(NamedTuple):
 WIDE = Moe("f32", 1024, width=1024, hidden=512, experts=32, chosen=8)
 FINE = Moe("f32", 2048, width=1536, hidden=256, experts=128, chosen=8)
 ROWS = {
-    "moe32-f32": Row(WIDE, (UNFUSED, ONE_THREAD, MORE_TOKENS)),
+    "moe32-f32": Row(WIDE, (UNFUSED, ONE_THREAD, MORE_TOKENS, SEQUENCES)),
     "moe128-f32": Row(FINE),
     "moe32-bf16": Row(replace(WIDE, type="bf16")),
     "moe128-bf16": Row(replace(FINE, type="bf16")),
-    "head": Row(Head("f32", 2048, width=1024, classes=50304)),
+    "head": Row(Head("f32", 2048, width=1024, classes=50304), (UNFUSED, ONE_THREAD, SEQUENCES)),
     "linear": Row(Linear("f32", 2048, width=2048), (ONE_THREAD,)),
-    "swiglu": Row(SwiGlu("f32", 8192, hidden=4096)),
+    "swiglu": Row(SwiGlu("f32", 8192, hidden=4096), (UNFUSED, ONE_THREAD, SEQUENCES)),
     "cross-entropy": Row(CrossEntropy("f32", 2048, classes=32768)),
 }
 
@@ -143,6 +145,12 @@ def run_row(name: str, options: argparse.Namespace) -> dict[str, Figures]:
             if variant == MORE_TOKENS:
                 larger = replace(workload, tokens=10 * workload.tokens)
                 contest.add_ours(variant, larger, peers.draw_inputs(larger, "cpu", options.skewed))
+            elif variant == SEQUENCES:
+                batched = {
+                    key: value.unflatten(0, (BATCH, -1)) if key in BY_TOKEN else value
+                    for key, value in inputs.items()
+                }
+                contest.add_ours(variant, replace(workload, in_sequences=True), batched)
             else:
                 contest.add_ours(variant, workload, inputs)
         rivals = peers.make_peers(workload, inputs)

@@ -4,7 +4,7 @@ import math
 import re
 import subprocess
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +54,12 @@ class Workload(ABC):
 
     type: str
     tokens: int
+    # Whether the tokens come as a batch of sequences, on two dynamic axes.
+    in_sequences: bool = field(default=False, kw_only=True)
+
+    @property
+    def token_axes(self) -> str:
+        return "?x?" if self.in_sequences else "?"
 
     @abstractmethod
     def program(self) -> str: ...
@@ -103,7 +109,18 @@ class Moe(Workload):
         for name, type_ in aliases.items():
             text = re.sub(rf"(?m)^!{name} = .*$", f"!{name} = {type_}", text)
         text = re.sub(r"\bk\(\d+\)", f"k({self.chosen})", text)
-        return re.sub(r"\bnum_experts\(\d+\)", f"num_experts({self.experts})", text)
+        text = re.sub(r"\bnum_experts\(\d+\)", f"num_experts({self.experts})", text)
+        if not self.in_sequences:
+            return text
+        return f"""!x = {self.tensor(self.token_axes, self.width)}
+{text.replace("func.func @moe", "func.func private @moe")}
+func.func @sequences(%x: !x {{gf.grad}}, %router: !router {{gf.grad}},
+    %gate_up: !gate_up {{gf.grad}}, %down: !down {{gf.grad}}) -> (!x {{gf.name = "out"}}) {{
+  %rows = gf.reshape %x : (!x) -> !tokens
+  %y = call @moe(%rows, %router, %gate_up, %down) : (!tokens, !router, !gate_up, !down) -> !tokens
+  %out = gf.reshape %y : (!tokens) -> !x
+  return %out : !x
+}}"""
 
     def inputs(self) -> dict[str, Normal | Labels]:
         return {
@@ -131,13 +148,17 @@ class Head(Workload):
 
     def program(self) -> str:
         return f"""
-!x = {self.tensor("?", self.width)}
+!x = {self.tensor(self.token_axes, self.width)}
 !head = {self.tensor(self.classes, self.width)}
-!logits = tensor<?x{self.classes}xf32>
-func.func @head(%x: !x {{gf.grad}}, %head: !head {{gf.grad}}, %labels: tensor<?xi64>)
+!logits = tensor<{self.token_axes}x{self.classes}xf32>
+!labels = tensor<{self.token_axes}xi64>
+!rows = tensor<?x{self.classes}xf32>
+func.func @head(%x: !x {{gf.grad}}, %head: !head {{gf.grad}}, %labels: !labels)
     -> (tensor<f32> {{gf.name = "out"}}) {{
   %logits = gf.linear %x, %head : (!x, !head) -> !logits
-  %loss = gf.cross_entropy %logits, %labels : (!logits, tensor<?xi64>) -> tensor<f32>
+  %rows = gf.reshape %logits : (!logits) -> !rows
+  %targets = gf.reshape %labels : (!labels) -> tensor<?xi64>
+  %loss = gf.cross_entropy %rows, %targets : (!rows, tensor<?xi64>) -> tensor<f32>
   return %loss : tensor<f32>
 }}"""
 
@@ -182,8 +203,8 @@ class SwiGlu(Workload):
 
     def program(self) -> str:
         return f"""
-!both = {self.tensor("?", 2 * self.hidden)}
-!out = {self.tensor("?", self.hidden)}
+!both = {self.tensor(self.token_axes, 2 * self.hidden)}
+!out = {self.tensor(self.token_axes, self.hidden)}
 func.func @swiglu(%x: !both {{gf.grad}}) -> (!out {{gf.name = "out"}}) {{
   %out = gf.silu_mul %x : (!both) -> !out
   return %out : !out

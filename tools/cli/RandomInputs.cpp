@@ -43,7 +43,7 @@ void gatherDemands(Value value, Demands &demands) {
     };
     unsigned position = use.getOperandNumber();
     llvm::TypeSwitch<Operation *>(use.getOwner())
-        .Case<gf::ReshapeOp, gf::TransposeOp>(
+        .Case<gf::ReshapeOp, gf::TransposeOp, gf::SliceOp, gf::ConcatOp>(
             [&](Operation *op) { gatherDemands(op->getResult(0), demands); })
         .Case<gf::LinearOp, gf::GroupedGemmOp, gf::GroupedLinearOp>([&](auto) {
           if (position == 1)
@@ -54,7 +54,15 @@ void gatherDemands(Value value, Demands &demands) {
           }
         })
         .Case([&](gf::MoePlanOp op) { demands.limitTo(op.getNumExperts()); })
-        .Case([&](gf::EmbeddingOp) {
+        .Case([&](gf::CheckedMatmulOp op) {
+          if (position == 1)
+            demands.fanIn = sizeOf(1, op.getTransposeRhs() ? -1 : -2).getHint();
+        })
+        .Case([&](gf::DropoutOp) {
+          if (position == 1)
+            demands.limitTo(INT32_MAX);
+        })
+        .Case<gf::EmbeddingOp, gf::IndexAddOp>([&](auto) {
           if (position == 1)
             demands.limitTo(sizeOf(0, 0));
         })

@@ -42,7 +42,7 @@ PEERS = ("lhs", "rhs", "on_true", "on_false")
 # The ops whose rules leave part of the result's type to the caller.
 NEEDS_SHAPE = {"reshape", "broadcast"}
 NEEDS_DTYPE = {"cast"}
-MAY_GIVE_F32 = {"linear", "grouped_gemm", "grouped_linear", "moe_route_weights"}
+MAY_GIVE_F32 = {"linear", "matmul", "grouped_gemm", "grouped_linear", "moe_route_weights"}
 
 
 def bind_operand(constraint: Record, name: str) -> tuple[str, str]:

@@ -28,18 +28,19 @@ void BlockEmitter::bind(ValueRange scalars, ArrayRef<Lanes> lanes) {
 }
 
 void BlockEmitter::forLanes(llvm::Value *begin, llvm::Value *end,
-                            const Size &extent,
+                            const std::optional<Size> &extent,
                             function_ref<void(Lanes)> body) {
   llvm::Value *fullEnd = ir.CreateAnd(end, -kLanes);
-  if (!extent.isStatic() || extent.getStatic() >= kLanes)
+  if (!extent || !extent->isStaticAtMost(kLanes - 1))
     cpu::emitLoop(ir, begin, fullEnd, kLanes,
                   [&](llvm::Value *first) { body({first, 1}); });
-  if (extent.getFactor() % kLanes == 0)
+  if (extent && extent->getFactor() % kLanes == 0)
     return;
   llvm::Value *isRagged = ir.CreateICmpSLT(fullEnd, end);
   cpu::emitIf(
       ir, ir.CreateAnd(isRagged, ir.CreateICmpSLE(begin, fullEnd)), [&] {
-        llvm::Value *live = ir.CreateAnd(module.getSize(extent), kLanes - 1);
+        llvm::Value *live =
+            ir.CreateAnd(extent ? module.getSize(*extent) : end, kLanes - 1);
         llvm::Value *bound = toVector({ir.CreateTrunc(live, ir.getInt32Ty())});
         mask = ir.CreateICmpSLT(toVector({ir.getInt32(0), 1}), bound);
         body({fullEnd, 1});

@@ -32,8 +32,9 @@ public:
 
   /// Calls `body` for the lanes of [begin, end), with the mask set for a last
   /// vector that is not full. `begin` is a multiple of `kLanes`, and `end` is
-  /// one too or else is `extent`.
-  void forLanes(llvm::Value *begin, llvm::Value *end, const Size &extent,
+  /// one too or else is `extent`, if that is given.
+  void forLanes(llvm::Value *begin, llvm::Value *end,
+                const std::optional<Size> &extent,
                 function_ref<void(Lanes)> body);
   /// The lanes that are live, or null if all are.
   llvm::Value *getMask() const { return mask; }

@@ -61,7 +61,7 @@ static void emitEpilogue(GemmOp op, KernelModule &module, BlockEmitter &emitter,
   llvm::Value *group = parameters[0], *begin = parameters[1];
   llvm::Value *strip = parameters[3];
   llvm::Value *acc = emitter.footprint ? nullptr : parameters[4];
-  const Size columns{static_cast<int64_t>(op.getN())};
+  const Size columns = op.getN().getSize();
   llvm::Value *width = ir.getInt64(op.getTileColumns());
   llvm::Value *first = ir.CreateMul(strip, width);
   llvm::Value *last =
@@ -120,9 +120,9 @@ plan::Launch emitGemm(GemmOp op, KernelModule &module) {
       toWord(getDType(getElementTypeOrSelf(op.getMatrices().front()))),
       toWord(op.getRaggedM()),
       toWord(op.getRaggedK()),
-      toWord(op.getGroups()),
+      context.toExpr(op.getGroups().getSize()),
       m,
-      toWord(op.getN()),
+      context.toExpr(op.getN().getSize()),
       toWord(op.getParts()),
       toWord(op.getInterleaved()),
       toWord(op.getKs().size())};
@@ -132,11 +132,12 @@ plan::Launch emitGemm(GemmOp op, KernelModule &module) {
           cast<SizeAttr>(op.getKs()[number / op.getMatricesPerTerm()])
               .getSize()));
     const LayoutAttr layout = op.getLayout(number);
-    words.insert(
-        words.end(),
-        {context.getView(matrix), toWord(layout.getOffset()),
-         toWord(layout.getRowStride()), toWord(layout.getGroupStride()),
-         toWord(layout.getKContiguous()), toWord(layout.getGathered())});
+    words.insert(words.end(),
+                 {context.getView(matrix), context.toExpr(layout.getOffset()),
+                  context.toExpr(layout.getRowStride()),
+                  context.toExpr(layout.getGroupStride()),
+                  toWord(layout.getKContiguous()),
+                  toWord(layout.getGathered())});
   }
   module.setTemplate(cpu::KernelTemplate::Gemm, words);
 
@@ -165,12 +166,13 @@ plan::Launch emitSort(SortOp op, KernelModule &module) {
   const plan::SizeExpr count = context.toExpr(op.getCount().getSize());
   module.setTemplate(
       cpu::KernelTemplate::Sort,
-      {count, toWord(op.getNumKeys()), context.getView(op.getOffsets()),
+      {count, context.toExpr(op.getNumKeys()), context.getView(op.getOffsets()),
        context.getView(op.getOrder()), context.getView(op.getRank())});
   defineIndices(module, &op.getKey());
   return {.blocks = 1,
-          .info = {.bytesWritten = (count * 2 + toWord(op.getNumKeys() + 1)) *
-                                   toWord(sizeof(int32_t))}};
+          .info = {.bytesWritten =
+                       (count * 2 + context.toExpr(op.getNumKeys() + 1)) *
+                       toWord(sizeof(int32_t))}};
 }
 
 } // namespace mlir::gf::native

@@ -11,6 +11,7 @@ public:
       : demandsTensorCores(demandsTensorCores) {
     // Hundreds of rows fill a CPU.
     chunkBytes = 128 << 20;
+    blocksToFill = 256;
     hasCheapLaunches = true;
     hasAmpleMemory = true;
   }
@@ -26,7 +27,7 @@ public:
             "tile strip: 64 columns of f32 accumulators, in vector registers"};
   }
 
-  int64_t countSortScratch(int64_t) const override { return 0; }
+  Size countSortScratch(const Size &) const override { return 0; }
 
 private:
   bool demandsTensorCores;

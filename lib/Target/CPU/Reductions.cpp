@@ -24,7 +24,7 @@ Reductions::Reductions(KernelModule &module, ArrayRef<Attribute> reducers,
       state.combiner = reducer.buildCombiner();
     if (reducer.isSoftmax() && length == Length::Strip)
       for (int64_t i = 0; i < cpu::kStripColumns; i += kLanes)
-        state.kept.push_back(create(ir.getFloatTy()));
+        state.held.push_back(create(ir.getFloatTy()));
   }
 }
 
@@ -50,8 +50,8 @@ void Reductions::store(Variable variable, llvm::Value *value) {
 }
 
 void Reductions::reset() {
-  for (const auto &[reducer, combiner, total, sum, kept] : states) {
-    for (const Variable term : kept)
+  for (const auto &[reducer, combiner, total, sum, held] : states) {
+    for (const Variable term : held)
       store(term, llvm::ConstantFP::get(term.type, -kInfinity));
     if (!combiner)
       store(sum, llvm::ConstantFP::get(sum.type, 0));
@@ -90,9 +90,9 @@ void Reductions::add(BlockEmitter &emitter, ArrayRef<Lanes> terms) {
     } else if (state.reducer.isSum()) {
       store(state.sum, ir.CreateFAdd(load(state.sum),
                                      ir.CreateFPExt(term, state.sum.type)));
-    } else if (!state.kept.empty()) {
+    } else if (!state.held.empty()) {
       store(state.total, raise(ir, load(state.total), term));
-      for (const Variable variable : state.kept) {
+      for (const Variable variable : state.held) {
         llvm::Value *earlier = load(variable);
         store(variable, std::exchange(term, earlier));
       }
@@ -114,7 +114,7 @@ void Reductions::addExponential(const State &state, llvm::Value *term) {
 
 SmallVector<Lanes> Reductions::getTotalsOfEachLane() {
   SmallVector<Lanes> totals;
-  for (const auto &[reducer, combiner, total, sum, kept] : states) {
+  for (const auto &[reducer, combiner, total, sum, held] : states) {
     if (!reducer.isSum())
       totals.push_back({load(total)});
     if (!combiner)
@@ -152,11 +152,11 @@ SmallVector<Lanes> Reductions::getTotalsOfAllLanes() {
       totals.push_back({combineLanes(state)});
     if (state.reducer.isSoftmax())
       totals.push_back({ir.CreateFPMaximumReduce(load(state.total))});
-    if (!state.kept.empty())
+    if (!state.held.empty())
       store(state.total, ir.CreateVectorSplat(kLanes, totals.back().value));
     else if (state.reducer.isSoftmax())
       rebase(state, ir.CreateVectorSplat(kLanes, totals.back().value));
-    for (const Variable term : state.kept)
+    for (const Variable term : state.held)
       addExponential(state, load(term));
     if (!state.combiner)
       totals.push_back(

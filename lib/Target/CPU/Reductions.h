@@ -40,7 +40,7 @@ private:
     Variable total;
     Variable sum;
     /// A softmax's terms over a strip, the latest first.
-    SmallVector<Variable, 4> kept;
+    SmallVector<Variable, 4> held;
   };
 
   llvm::Value *load(Variable variable);

@@ -41,6 +41,8 @@ public:
 private:
   void emitRow(Lanes row, llvm::Value *piece, llvm::Value *scratch);
   void emitSweep(SweepOp sweep, llvm::Value *piece);
+  void emitScan(ScanOp scan);
+  llvm::Value *emitKeys(SelectTopOp select, Lanes column);
   void emitSelectTop(SelectTopOp select, llvm::Value *keys);
   void emitScatterAdd(ScatterAddOp scatter);
 
@@ -60,21 +62,26 @@ RowsEmitter::RowsEmitter(RowsOp op, KernelModule &module)
     : op(op), module(module), ir(module.ir), emitter(module) {
   bool needsWholeRow = false;
   for (Operation &step : op.getRegion().front()) {
-    needsWholeRow |= isa<SyncOp, SelectTopOp>(step);
+    needsWholeRow |= isa<SyncOp, ScanOp, SelectTopOp>(step);
     if (auto sweep = dyn_cast<SweepOp>(step)) {
       const Size extent = sweep.getExtent().getSize();
       needsWholeRow |= sweep.getNumResults() != 0;
       lanesAreRows &= extent.isStaticAtMost(kNarrowRow);
       widest = std::max(widest, extent.getHint());
+    } else if (auto scan = dyn_cast<ScanOp>(step)) {
+      lanesAreRows &= scan.getStrided();
+      widest = std::max(widest, scan.getExtent().getSize().getHint());
     } else if (auto select = dyn_cast<SelectTopOp>(step)) {
+      const Size extent = select.getExtent().getSize();
       lanesAreRows = false;
-      widest = std::max<int64_t>(widest, select.getExtent());
-      keyBytes = std::max<int64_t>(keyBytes,
-                                   llvm::alignTo(select.getExtent(), kLanes) *
-                                       sizeof(int64_t));
+      widest = std::max(widest, extent.getHint());
+      if (extent.isStatic())
+        keyBytes = std::max<int64_t>(keyBytes,
+                                     llvm::alignTo(extent.getStatic(), kLanes) *
+                                         sizeof(int64_t));
     } else if (auto scatter = dyn_cast<ScatterAddOp>(step)) {
       lanesAreRows = false;
-      widest = std::max<int64_t>(widest, scatter.getCount());
+      widest = std::max(widest, scatter.getCount().getSize().getHint());
     }
   }
   if (!needsWholeRow)
@@ -113,40 +120,77 @@ void RowsEmitter::emitSweep(SweepOp sweep, llvm::Value *piece) {
                                       : reductions.getTotalsOfAllLanes());
 }
 
+void RowsEmitter::emitScan(ScanOp scan) {
+  llvm::Type *own = convertType(ir, scan.getEmit().getArgument(1).getType());
+  llvm::Type *wide = own->isFloatTy() ? ir.getDoubleTy() : own;
+  if (lanesAreRows) {
+    own = llvm::FixedVectorType::get(own, kLanes);
+    wide = llvm::FixedVectorType::get(wide, kLanes);
+  }
+  llvm::Value *total = cpu::createLocal(ir, wide);
+  ir.CreateStore(llvm::Constant::getNullValue(wide), total);
+  llvm::Value *end = module.getSize(scan.getExtent().getSize());
+  cpu::emitLoop(ir, ir.getInt64(0), end, 1, [&](llvm::Value *column) {
+    if (scan.getReverse())
+      column = ir.CreateAdd(end, ir.CreateNot(column));
+    const Lanes yielded =
+        emitter.emitBlock(scan.getTerm().front(), Lanes{column})[0];
+    llvm::Value *term =
+        lanesAreRows ? emitter.toVector(yielded) : yielded.value;
+    llvm::Value *sum = ir.CreateLoad(wide, total);
+    sum = own == wide ? ir.CreateAdd(sum, term)
+                      : ir.CreateFAdd(sum, ir.CreateFPExt(term, wide));
+    ir.CreateStore(sum, total);
+    emitter.emitBlock(
+        scan.getEmit().front(),
+        {Lanes{column}, Lanes{own == wide ? sum : ir.CreateFPTrunc(sum, own)}});
+  });
+}
+
 /// Between an f32's bits and an i32 that orders as it does, in either
 /// direction.
 static llvm::Value *flipNegatives(IrBuilder &ir, llvm::Value *bits) {
   return ir.CreateXor(bits, ir.CreateLShr(ir.CreateAShr(bits, 31), 1));
 }
 
+/// A key holds an entry's place in the order: a larger value first, NaN before
+/// all, then the lower column.
+llvm::Value *RowsEmitter::emitKeys(SelectTopOp select, Lanes column) {
+  auto *keyType = llvm::FixedVectorType::get(ir.getInt64Ty(), kLanes);
+  llvm::Value *value =
+      emitter.toVector(emitter.emitBlock(select.getValue().front(), column)[0]);
+  // Adding zero makes the two zeros equal.
+  value = ir.CreateFAdd(value, llvm::ConstantFP::get(value->getType(), 0));
+  llvm::Type *bitsType = keyType->getWithNewType(ir.getInt32Ty());
+  llvm::Value *isNan = ir.CreateFCmpUNO(value, value);
+  llvm::Value *order =
+      ir.CreateSelect(isNan, llvm::ConstantInt::get(bitsType, INT32_MAX),
+                      flipNegatives(ir, ir.CreateBitCast(value, bitsType)));
+  llvm::Value *high = ir.CreateShl(ir.CreateZExt(order, keyType), 32);
+  llvm::Value *key =
+      ir.CreateOr(high, ir.CreateXor(emitter.toVector(column), UINT32_MAX));
+  llvm::Value *mask = emitter.getMask();
+  return mask ? ir.CreateSelect(
+                    mask, key, llvm::ConstantInt::getSigned(keyType, INT64_MIN))
+              : key;
+}
+
 void RowsEmitter::emitSelectTop(SelectTopOp select, llvm::Value *keys) {
-  // A key holds an entry's place in the order: a larger value first, NaN before
-  // all, then the lower column.
   auto *keyType = llvm::FixedVectorType::get(ir.getInt64Ty(), kLanes);
   llvm::Value *noKeys = llvm::ConstantInt::getSigned(keyType, INT64_MIN);
-  const auto at = [&](llvm::Value *column) {
-    return ir.CreateGEP(ir.getInt64Ty(), keys, column);
+  const auto at = [&](Lanes column) {
+    return ir.CreateGEP(ir.getInt64Ty(), keys, column.value);
   };
   const llvm::Align align(sizeof(int64_t));
-  const Size extent{static_cast<int64_t>(select.getExtent())};
-  llvm::Value *end = module.getSize(extent);
-  emitter.forLanes(ir.getInt64(0), end, extent, [&](Lanes column) {
-    llvm::Value *value = emitter.toVector(
-        emitter.emitBlock(select.getValue().front(), column)[0]);
-    // Adding zero makes the two zeros equal.
-    value = ir.CreateFAdd(value, llvm::ConstantFP::get(value->getType(), 0));
-    llvm::Type *bitsType = keyType->getWithNewType(ir.getInt32Ty());
-    llvm::Value *isNan = ir.CreateFCmpUNO(value, value);
-    llvm::Value *order =
-        ir.CreateSelect(isNan, llvm::ConstantInt::get(bitsType, INT32_MAX),
-                        flipNegatives(ir, ir.CreateBitCast(value, bitsType)));
-    llvm::Value *high = ir.CreateShl(ir.CreateZExt(order, keyType), 32);
-    llvm::Value *key =
-        ir.CreateOr(high, ir.CreateXor(emitter.toVector(column), UINT32_MAX));
-    if (llvm::Value *mask = emitter.getMask())
-      key = ir.CreateSelect(mask, key, noKeys);
-    ir.CreateAlignedStore(key, at(column.value), align);
-  });
+  const Size extent = select.getExtent().getSize();
+  const auto forColumns = [&](function_ref<void(Lanes)> body) {
+    emitter.forLanes(ir.getInt64(0), module.getSize(extent), extent, body);
+  };
+  // Scratch has a fixed size, so a dynamic row's keys are computed each time.
+  if (extent.isStatic())
+    forColumns([&](Lanes column) {
+      ir.CreateAlignedStore(emitKeys(select, column), at(column), align);
+    });
 
   llvm::Value *best = cpu::createLocal(ir, keyType);
   llvm::Value *last = cpu::createLocal(ir, ir.getInt64Ty());
@@ -157,16 +201,16 @@ void RowsEmitter::emitSelectTop(SelectTopOp select, llvm::Value *keys) {
         llvm::Value *bound =
             emitter.toVector({ir.CreateLoad(ir.getInt64Ty(), last)});
         ir.CreateStore(noKeys, best);
-        cpu::emitLoop(
-            ir, ir.getInt64(0), end, kLanes, [&](llvm::Value *column) {
-              llvm::Value *key =
-                  ir.CreateAlignedLoad(keyType, at(column), align);
-              key = ir.CreateSelect(ir.CreateICmpSLE(key, bound), key, noKeys);
-              ir.CreateStore(
-                  ir.CreateBinaryIntrinsic(llvm::Intrinsic::smax, key,
-                                           ir.CreateLoad(keyType, best)),
-                  best);
-            });
+        forColumns([&](Lanes column) {
+          llvm::Value *key =
+              extent.isStatic()
+                  ? ir.CreateAlignedLoad(keyType, at(column), align)
+                  : emitKeys(select, column);
+          key = ir.CreateSelect(ir.CreateICmpSLE(key, bound), key, noKeys);
+          ir.CreateStore(ir.CreateBinaryIntrinsic(llvm::Intrinsic::smax, key,
+                                                  ir.CreateLoad(keyType, best)),
+                         best);
+        });
         llvm::Value *key = ir.CreateIntMaxReduce(ir.CreateLoad(keyType, best),
                                                  /*IsSigned=*/true);
         ir.CreateStore(ir.CreateSub(key, ir.getInt64(1)), last);
@@ -186,7 +230,7 @@ void RowsEmitter::emitScatterAdd(ScatterAddOp scatter) {
   llvm::Value *row = ir.CreateGEP(f32, module.getAddress(scatter.getTensor()),
                                   emitter.get(scatter.getFirst()).value);
   cpu::emitLoop(
-      ir, ir.getInt64(0), ir.getInt64(scatter.getCount()), 1,
+      ir, ir.getInt64(0), module.getSize(scatter.getCount().getSize()), 1,
       [&](llvm::Value *place) {
         const SmallVector<Lanes> yielded =
             emitter.emitBlock(scatter.getRegion().front(), Lanes{place});
@@ -204,6 +248,7 @@ void RowsEmitter::emitRow(Lanes row, llvm::Value *piece, llvm::Value *scratch) {
   for (Operation &step : block.without_terminator())
     TypeSwitch<Operation *>(&step)
         .Case([&](SweepOp sweep) { emitSweep(sweep, piece); })
+        .Case([&](ScanOp scan) { emitScan(scan); })
         .Case([&](SelectTopOp select) { emitSelectTop(select, scratch); })
         .Case([&](ScatterAddOp scatter) { emitScatterAdd(scatter); })
         .Case([](SyncOp) {})
@@ -214,7 +259,9 @@ plan::Launch RowsEmitter::emit() {
   const Size items = op.getCount().getSize() * pieces;
   const int64_t itemsPerTask =
       lanesAreRows
-          ? kTaskElements / kNarrowRow
+          ? llvm::alignTo(
+                llvm::divideCeil(kTaskElements, std::max(widest, kNarrowRow)),
+                kLanes)
           : llvm::divideCeil(kTaskElements, widest / pieces + kItemOverhead);
   defineTask(module, items, itemsPerTask,
              [&](llvm::Value *begin, llvm::Value *end, llvm::Value *scratch) {
@@ -249,16 +296,34 @@ static void emitSegmentTile(SegmentsOp op, KernelModule &module,
   };
   llvm::Value *begin = getOffset(segment);
   llvm::Value *end = getOffset(ir.CreateAdd(segment, ir.getInt64(1)));
+  const Size columns = op.getColumns().getSize();
   Reductions reduction(module, op.getReducerAttr(), Reductions::Length::Long,
-                       kSegmentTileColumns / kLanes);
+                       columns == 1 ? 1 : kSegmentTileColumns / kLanes);
+  llvm::Value *isPoisoned = ir.CreateICmpEQ(begin, ir.getInt64(kPoisoned));
+  const auto finish = [&](Lanes column, llvm::Value *total) {
+    total = ir.CreateSelect(isPoisoned,
+                            llvm::ConstantFP::getNaN(total->getType()), total);
+    emitter.emitBlock(op.getFinish().front(),
+                      {Lanes{segment}, column, Lanes{total}});
+  };
+  // With one column, the lanes run down it.
+  if (columns == 1) {
+    reduction.reset();
+    emitter.forLanes(
+        ir.getInt64(0), ir.CreateSub(end, begin), std::nullopt,
+        [&](Lanes place) {
+          const Lanes row{ir.CreateAdd(begin, place.value), place.step};
+          reduction.add(emitter, emitter.emitBlock(op.getTerm().front(),
+                                                   {row, Lanes{first}}));
+        });
+    return finish({first}, reduction.getTotalsOfAllLanes().front().value);
+  }
   const auto forColumns = [&](function_ref<void(Lanes)> body) {
-    emitter.forLanes(first, last, Size{static_cast<int64_t>(op.getColumns())},
-                     [&](Lanes column) {
-                       reduction.setSlot(
-                           ir.CreateUDiv(ir.CreateSub(column.value, first),
-                                         ir.getInt64(kLanes)));
-                       body(column);
-                     });
+    emitter.forLanes(first, last, columns, [&](Lanes column) {
+      reduction.setSlot(ir.CreateUDiv(ir.CreateSub(column.value, first),
+                                      ir.getInt64(kLanes)));
+      body(column);
+    });
   };
   forColumns([&](Lanes) { reduction.reset(); });
   cpu::emitLoop(ir, begin, end, 1, [&](llvm::Value *row) {
@@ -267,41 +332,41 @@ static void emitSegmentTile(SegmentsOp op, KernelModule &module,
                                                {Lanes{row}, column}));
     });
   });
-  llvm::Value *isPoisoned = ir.CreateICmpEQ(begin, ir.getInt64(kPoisoned));
   forColumns([&](Lanes column) {
-    llvm::Value *total = reduction.getTotalsOfEachLane().front().value;
-    total = ir.CreateSelect(isPoisoned,
-                            llvm::ConstantFP::getNaN(total->getType()), total);
-    emitter.emitBlock(op.getFinish().front(),
-                      {Lanes{segment}, column, Lanes{total}});
+    finish(column, reduction.getTotalsOfEachLane().front().value);
   });
 }
 
 plan::Launch emitSegments(SegmentsOp op, KernelModule &module) {
   IrBuilder &ir = module.ir;
-  const auto columns = static_cast<int64_t>(op.getColumns());
-  const auto segments = static_cast<int64_t>(op.getCount());
-  const int64_t tiles =
-      std::max<int64_t>(1, llvm::divideCeil(columns, kSegmentTileColumns));
-  const int64_t rows =
-      op.getRows().getSize().getHint() / std::max<int64_t>(segments, 1) + 1;
+  const Size columns = op.getColumns().getSize();
+  const Size segments = op.getCount().getSize();
+  // A share of dynamic columns may be several tiles wide.
+  const int64_t shares = std::max<int64_t>(
+      1, llvm::divideCeil(columns.getHint(), kSegmentTileColumns));
+  const int64_t rows = op.getRows().getSize().getHint() /
+                           std::max<int64_t>(segments.getHint(), 1) +
+                       1;
   const int64_t itemsPerTask = llvm::divideCeil(
       kTaskElements,
-      rows * std::clamp(columns, kLanes, kSegmentTileColumns) + kItemOverhead);
-  defineTask(
-      module, Size{segments * tiles}, itemsPerTask,
-      [&](llvm::Value *begin, llvm::Value *end, llvm::Value *) {
-        cpu::emitLoop(ir, begin, end, 1, [&](llvm::Value *item) {
-          llvm::Value *width = ir.getInt64(kSegmentTileColumns);
-          llvm::Value *first =
-              ir.CreateMul(ir.CreateURem(item, ir.getInt64(tiles)), width);
-          llvm::Value *last =
-              module.min(ir.CreateAdd(first, width), ir.getInt64(columns));
-          emitSegmentTile(op, module, ir.CreateUDiv(item, ir.getInt64(tiles)),
-                          first, last);
-        });
-      });
-  return {.blocks = llvm::divideCeilSigned(segments * tiles, itemsPerTask)};
+      rows * std::min(columns.getHint(), kSegmentTileColumns) + kItemOverhead);
+  defineTask(module, segments * shares, itemsPerTask,
+             [&](llvm::Value *begin, llvm::Value *end, llvm::Value *) {
+               cpu::emitLoop(ir, begin, end, 1, [&](llvm::Value *item) {
+                 llvm::Value *width = ir.getInt64(kSegmentTileColumns);
+                 llvm::Value *share = ir.CreateURem(item, ir.getInt64(shares));
+                 llvm::Value *all = module.getSize(columns);
+                 cpu::emitLoop(
+                     ir, ir.CreateMul(share, width), all,
+                     shares * kSegmentTileColumns, [&](llvm::Value *first) {
+                       emitSegmentTile(
+                           op, module, ir.CreateUDiv(item, ir.getInt64(shares)),
+                           first, module.min(ir.CreateAdd(first, width), all));
+                     });
+               });
+             });
+  return {.blocks =
+              ceilDiv(module.context.toExpr(segments * shares), itemsPerTask)};
 }
 
 } // namespace mlir::gf::native

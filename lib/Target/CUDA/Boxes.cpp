@@ -10,7 +10,7 @@ using gradfuse::cuda::BoxedTensor;
 
 /// Past this many instructions a column, repeating the Body for each box would
 /// overflow the instruction cache and slow ptxas.
-static constexpr int64_t kLongestUnrolled = 48;
+static constexpr int64_t kMaxUnrolled = 48;
 
 RunAnalysis analyseEpilogue(GemmOp op, Region &region) {
   return {region.front(), region.getArguments().slice(2, 1 + op.getParts())};
@@ -51,7 +51,7 @@ public:
     boxes.whyNone = reason;
     boxes.body.reducers = static_cast<int>(op.getReducers().size());
     boxes.body.takesMaximum = op.hasMaximum();
-    boxes.body.isShort = estimateInstructions(op) <= kLongestUnrolled;
+    boxes.body.isShort = estimateInstructions(op) <= kMaxUnrolled;
     return std::move(boxes);
   }
 

@@ -12,27 +12,39 @@ using gradfuse::plan::SizeExpr;
 
 cuda::GemmProblem describeGemm(const GemmOp::Properties &gemm, Type elementType,
                                function_ref<SizeExpr(const Size &)> toExpr) {
+  const auto ifDynamic = [&](const Size &size) {
+    return size.isStatic() ? std::nullopt : std::optional(toExpr(size));
+  };
+  const Size n = gemm.n.getSize(), groups = gemm.groups.getSize();
   cuda::GemmProblem problem{
       .type = getDType(elementType),
       .ragged = gemm.ragged_m   ? cuda::Ragged::M
                 : gemm.ragged_k ? cuda::Ragged::K
                                 : cuda::Ragged::None,
-      .groups = gemm.groups.getInt(),
+      .groups = groups.getHint(),
       .m = toExpr(gemm.m.getSize()),
-      .n = gemm.n.getInt(),
+      .n = n.getHint(),
       .parts = static_cast<int>(gemm.parts.getInt()),
       .interleaved = gemm.interleaved != nullptr,
-      .lanes = std::gcd(static_cast<int>(gemm.n.getInt() % 8), 8),
+      .lanes = std::gcd(static_cast<int>(n.getFactor() % 8), 8),
       .reducesRows = !gemm.reducers.empty(),
-      .typicalM = gemm.m.getSize().getHint()};
+      .typicalM = gemm.m.getSize().getHint(),
+      .even = gemm.even != nullptr,
+      .dynamicGroups = ifDynamic(groups),
+      .dynamicN = ifDynamic(n)};
   auto layout = gemm.layouts.getAsRange<LayoutAttr>().begin();
   const auto nextOperand = [&] {
     const LayoutAttr next = *layout++;
-    return cuda::MatrixOperand{.offset = next.getOffset(),
-                               .rowStride = next.getRowStride(),
-                               .groupStride = next.getGroupStride(),
+    const Size &offset = next.getOffset(), &row = next.getRowStride(),
+               &group = next.getGroupStride();
+    cuda::MatrixOperand matrix{.offset = offset.getFactor(),
+                               .rowStride = row.getFactor(),
+                               .groupStride = group.getFactor(),
                                .kContiguous = next.getKContiguous(),
                                .gathered = next.getGathered()};
+    if (!offset.isStatic() || !row.isStatic() || !group.isStatic())
+      matrix.dynamic = {toExpr(offset), toExpr(row), toExpr(group)};
+    return matrix;
   };
   for (const SizeAttr k : gemm.ks.getAsRange<SizeAttr>()) {
     cuda::GemmTerm term{toExpr(k.getSize()), nextOperand()};
@@ -72,8 +84,11 @@ public:
     return {choice.name, choice.columns, choice.splitsOfK, choice.note};
   }
 
-  int64_t countSortScratch(int64_t numKeys) const override {
-    return cuda::sortScratchElements(numKeys);
+  Size countSortScratch(const Size &numKeys) const override {
+    if (numKeys.isStatic())
+      return cuda::sortScratchElements(numKeys.getStatic());
+    return numKeys * cuda::kSortScratchPerKey +
+           cuda::sortScratchElements(cuda::kManyKeys);
   }
 
 private:

@@ -135,8 +135,9 @@ static cuda::GemmProblem poseProblem(GemmOp op, const KernelContext &context) {
     for (cuda::MatrixOperand &b : term.b)
       b.view = context.getView(*matrix++);
   }
-  problem.lanes = static_cast<int>(
-      analyseEpilogue(op, op.getEpilogue()).chooseLanes(op.getN()));
+  problem.lanes =
+      static_cast<int>(analyseEpilogue(op, op.getEpilogue())
+                           .chooseLanes(op.getN().getSize().getFactor()));
   return problem;
 }
 
@@ -164,6 +165,11 @@ FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
   if (lean && !kernelTemplate->stagedCall.empty())
     kernelTemplate->call = kernelTemplate->stagedCall;
 
+  for (auto [name, size] :
+       {std::pair("groups", op.getGroups()), {"columns", op.getN()}})
+    if (!size.getSize().isStatic())
+      printer.line("__device__ int {0}() const {{ return int({1}); }", name,
+                   printer.printSize(size));
   if (!op.getOffset().empty())
     printer.printIndexMethod("offset", "group", op.getOffset().front());
   printGather(op, "gatherA", 0, printer);

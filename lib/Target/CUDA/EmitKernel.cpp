@@ -16,7 +16,9 @@ emitStages(Operation *kernelTemplate, BlockPrinter &printer,
   using Stages = std::vector<KernelStage>;
   return TypeSwitch<Operation *, FailureOr<Stages>>(kernelTemplate)
       .Case([&](RowsOp op) { return Stages{emitRows(op, printer, context)}; })
-      .Case([&](SegmentsOp op) { return Stages{emitSegments(op, printer)}; })
+      .Case([&](SegmentsOp op) {
+        return Stages{emitSegments(op, printer, context)};
+      })
       .Case([&](SortOp op) { return emitSort(op, printer, context); })
       .Case([&](GemmOp op) -> FailureOr<Stages> {
         FailureOr<KernelStage> stage =

@@ -25,7 +25,8 @@ struct KernelStage {
 // Each prints the methods of its kernel template's `Body`.
 KernelStage emitRows(RowsOp op, BlockPrinter &printer,
                      const KernelContext &context);
-KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer);
+KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer,
+                         const KernelContext &context);
 FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
                                 const CudaContext &context, bool lean);
 std::vector<KernelStage> emitSort(SortOp op, BlockPrinter &printer,

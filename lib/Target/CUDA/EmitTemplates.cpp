@@ -21,6 +21,12 @@ printConfig(ArrayRef<std::pair<StringRef, int64_t>> constants,
   return text + more.str() + "};\n";
 }
 
+/// A static size is printed as a number, which NVRTC folds.
+static std::string printCount(SizeAttr size, BlockPrinter &printer) {
+  return size.getSize().isStatic() ? size.getSize().str()
+                                   : printer.printSize(size);
+}
+
 //===-- Rows --------------------------------------------------------------===//
 
 static RunAnalysis analyseSweep(SweepOp sweep) {
@@ -37,7 +43,10 @@ static int64_t countRuns(Block &row) {
                                                  extent.getFactor()));
   }
   for (SelectTopOp select : row.getOps<SelectTopOp>())
-    most = std::max<int64_t>(most, select.getExtent() / 4);
+    most = std::max(most, select.getExtent().getSize().getHint() / 4);
+  for (ScanOp scan : row.getOps<ScanOp>())
+    if (!scan.getStrided())
+      most = std::max(most, scan.getExtent().getSize().getHint() / 4);
   return most;
 }
 
@@ -85,30 +94,48 @@ static void printSweep(SweepOp sweep, int64_t teamThreads,
   nameTotals(printer, sweep.getReducers(), reducers, sweep.getTotals());
 }
 
+/// Gives the lambda's name.
+static std::string printLambda(Region &region, const Twine &parameters,
+                               BlockPrinter &printer) {
+  std::string name = printer.makeName("step");
+  printer.braces(
+      "const auto " + name + " = [&](" + parameters + ")",
+      [&] { printer.printBlock(region.front()); }, ";");
+  return name;
+}
+
+static void printScan(ScanOp scan, BlockPrinter &printer) {
+  const StringRef type = getTypeName(scan.getEmit().getArgument(1).getType());
+  printer.nameArguments(scan.getTerm().front(), {"column"});
+  printer.nameArguments(scan.getEmit().front(), {"column", "sum"});
+  const std::string term =
+      printLambda(scan.getTerm(), "long long column", printer);
+  const std::string emit = printLambda(
+      scan.getEmit(), "long long column, " + type + " sum", printer);
+  printer.line("team.scan<{0}, {1}>({2}, {3}, {4});", type, scan.getReverse(),
+               printCount(scan.getExtent(), printer), term, emit);
+}
+
 static void printSelectTop(SelectTopOp select, BlockPrinter &printer) {
-  const auto printLambda = [&](Block &block, StringRef parameters) {
-    std::string name = printer.makeName("top");
-    printer.braces(
-        "const auto " + name + " = [&](" + parameters + ")",
-        [&] { printer.printBlock(block); }, ";");
-    return name;
-  };
   printer.nameArguments(select.getValue().front(), {"column"});
   printer.nameArguments(select.getEmit().front(), {"place", "value", "column"});
   const std::string value =
-      printLambda(select.getValue().front(), "int column");
-  const std::string emit = printLambda(select.getEmit().front(),
-                                       "int place, float value, int column");
-  printer.line("team.selectTop<{0}, {1}>({2}, {3});", select.getK(),
-               select.getExtent(), value, emit);
+      printLambda(select.getValue(), "int column", printer);
+  const std::string emit = printLambda(
+      select.getEmit(), "int place, float value, int column", printer);
+  const Size extent = select.getExtent().getSize();
+  printer.line("team.selectTop<{0}, {1}>({2}, {3}, {4});", select.getK(),
+               extent.isStatic() ? extent.getStatic() : 0,
+               printCount(select.getExtent(), printer), value, emit);
 }
 
 static void printScatterAdd(ScatterAddOp scatter, BlockPrinter &printer) {
   Block &block = scatter.getRegion().front();
   printer.nameArguments(block, {"place"});
   printer.braces(
-      formatv("team.scatterAdd<{0}>({1} + {2}, [&](int place, float &term)",
-              scatter.getCount(), printer.getName(scatter.getTensor()),
+      formatv("team.scatterAdd({0}, {1} + {2}, [&](int place, float &term)",
+              printCount(scatter.getCount(), printer),
+              printer.getName(scatter.getTensor()),
               printer.getName(scatter.getFirst())),
       [&] {
         for (Operation &op : block.without_terminator())
@@ -129,7 +156,7 @@ KernelStage emitRows(RowsOp op, BlockPrinter &printer,
           ? kBlockThreads
           : std::min<int64_t>(kWarpThreads, llvm::PowerOf2Ceil(runs));
   const bool needsWholeRow = llvm::any_of(row, [](Operation &step) {
-    return isa<SyncOp, SelectTopOp>(step) ||
+    return isa<SyncOp, ScanOp, SelectTopOp>(step) ||
            (isa<SweepOp>(step) && step.getNumResults() != 0);
   });
   const int64_t teamsPerRow =
@@ -144,6 +171,7 @@ KernelStage emitRows(RowsOp op, BlockPrinter &printer,
               .Case([&](SweepOp op) {
                 printSweep(op, teamThreads, context, printer);
               })
+              .Case([&](ScanOp op) { printScan(op, printer); })
               .Case([&](SelectTopOp op) { printSelectTop(op, printer); })
               .Case([&](ScatterAddOp op) { printScatterAdd(op, printer); })
               .Case([&](SyncOp) { printer.line("team.sync();"); })
@@ -165,15 +193,23 @@ KernelStage emitRows(RowsOp op, BlockPrinter &printer,
 
 //===-- Segments ----------------------------------------------------------===//
 
-KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer) {
+KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer,
+                         const KernelContext &context) {
   Block &term = op.getTerm().front();
   Block &finish = op.getFinish().front();
-  const int64_t columns = op.getColumns();
+  const Size columns = op.getColumns().getSize(),
+             count = op.getCount().getSize();
   const RunAnalysis termRuns(term, term.getArgument(1));
-  const int64_t lanes = termRuns.chooseLanes(columns);
+  const int64_t lanes = termRuns.chooseLanes(columns.getFactor());
   // Eight threads cover a 128-byte line; narrow tiles make for more blocks.
-  const int64_t columnThreads =
-      std::min<int64_t>(16, llvm::PowerOf2Ceil(columns / lanes));
+  // Short segments have work for few threads down a column, and get wide tiles.
+  const int64_t rows =
+      op.getRows().getSize().getHint() / std::max<int64_t>(count.getHint(), 1);
+  const int64_t rowThreads =
+      llvm::bit_floor<uint64_t>(std::clamp<int64_t>(rows / 4, 1, 16));
+  const int64_t columnThreads = std::min<int64_t>(
+      kBlockThreads / rowThreads,
+      llvm::PowerOf2Ceil(std::max<int64_t>(columns.getHint() / lanes, 1)));
 
   printer.printIndexMethod("offset", "segment", op.getOffset().front());
   printer.nameArguments(term, {"row"});
@@ -193,18 +229,23 @@ KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer) {
                            {});
       });
 
-  const int64_t tiles = llvm::divideCeil(columns, columnThreads * lanes);
+  const plan::SizeExpr tiles =
+      ceilDiv(context.toExpr(columns), columnThreads * lanes);
   return {.kernelTemplate = {
               .header = "common/segments.cuh",
               .declarations = printConfig(
                   {{"kThreads", kBlockThreads},
-                   {"kColumns", columns},
+
                    {"kLanes", lanes},
                    {"kColumnThreads", columnThreads}},
                   "  using Reducer = " + getReducerType(op.getReducerAttr()) +
                       ";\n"),
-              .call = "gf::forEachSegment<Config>(body);",
-              .blocks = static_cast<int64_t>(op.getCount()) * tiles,
+              .call = "gf::forEachSegment<Config>(body, " +
+                      (columns.isStatic()
+                           ? columns.str()
+                           : "body." + printer.printSize(op.getColumns())) +
+                      ");",
+              .blocks = context.toExpr(count) * tiles,
               .threads = kBlockThreads}};
 }
 
@@ -216,7 +257,7 @@ std::vector<KernelStage> emitSort(SortOp op, BlockPrinter &printer,
   std::vector<KernelStage> stages;
   for (gradfuse::cuda::SortStage &stage : gradfuse::cuda::buildSortStages(
            {.count = context.toExpr(op.getCount().getSize()),
-            .numKeys = static_cast<int64_t>(op.getNumKeys()),
+            .numKeys = context.toExpr(op.getNumKeys()),
             .offsets = context.getView(op.getOffsets()),
             .order = context.getView(op.getOrder()),
             .rank = context.getView(op.getRank()),

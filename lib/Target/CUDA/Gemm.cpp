@@ -18,6 +18,10 @@ constexpr int kRasterGroupLength = 2048;
 constexpr int kPanelBytes = 128;
 constexpr int kWarpRows = 16;
 
+std::string spell(int64_t constant, const auto &dynamic) {
+  return dynamic ? "gf::kAtRunTime" : std::to_string(constant);
+}
+
 class GemmPrinter {
 public:
   GemmPrinter(const GemmProblem &problem, Tile tile,
@@ -90,8 +94,9 @@ private:
     ConfigStruct config("Gemm");
     config.line("using Element = " + elementType())
         .constant("auto kRagged", std::string("gf::Ragged::") + ragged)
-        .integer("kGroups", problem.groups)
-        .integer("kColumns", problem.n)
+        .flag("kEven", problem.even)
+        .constant("int kGroups", spell(problem.groups, problem.dynamicGroups))
+        .constant("int kColumns", spell(problem.n, problem.dynamicN))
         .integer("kParts", problem.parts)
         .integer("kPieces", problem.interleaved ? 1 : problem.parts)
         .integer("kLanes", problem.lanes)
@@ -132,21 +137,40 @@ private:
         .flag("kIsA", isA)
         .flag("kKContiguous", matrix.kContiguous)
         .flag("kGathered", matrix.gathered)
-        .stride("kRowStride", matrix.rowStride)
-        .stride("kGroupStride", matrix.groupStride)
+        .constant("long long kRowStride",
+                  spell(matrix.rowStride, matrix.dynamic))
+        .constant("long long kGroupStride",
+                  spell(matrix.groupStride, matrix.dynamic))
         .integer("kAlignment", access.alignment)
         .flag("kWholeChunks", access.wholeChunks)
         .str();
   }
 
-  std::string addSize(const std::string &name, const SizeExpr &size) {
+  std::string addParameter(const std::string &name, const SizeExpr &size) {
     kernelTemplate.parameters.push_back({"long long", name, size});
-    return "int(" + name + ")";
+    return name;
+  }
+
+  std::string addSize(const std::string &name, const SizeExpr &size) {
+    return "int(" + addParameter(name, size) + ")";
+  }
+
+  std::string addStrides(const std::string &name, const MatrixOperand &matrix) {
+    if (!matrix.dynamic)
+      return "{}";
+    const std::string row =
+        addParameter(name + "RowStride", matrix.dynamic->rowStride);
+    return "{" + row + ", " +
+           addParameter(name + "GroupStride", matrix.dynamic->groupStride) +
+           "}";
   }
 
   std::string addMatrix(const std::string &name, const MatrixOperand &matrix) {
     kernelTemplate.parameters.push_back(
         {"const " + elementType() + " *", name, matrix.view});
+    if (matrix.dynamic)
+      return name + " + " +
+             addParameter(name + "Offset", matrix.dynamic->offset);
     return matrix.offset == 0 ? name
                               : name + " + " + std::to_string(matrix.offset);
   }
@@ -155,7 +179,7 @@ private:
   std::string addMap(const std::string &name, plan::TensorMap map,
                      int64_t groupStride) {
     if (groupStride != 0) {
-      map.dims.emplace_back(problem.groups);
+      map.dims.push_back(problem.countGroups());
       map.byteStrides.emplace_back(groupStride * byteWidth(map.type));
       map.box.push_back(1);
     }
@@ -267,6 +291,10 @@ private:
       values += addMatrix(name, term.b[piece]) + separator;
       maps += addMap(name, term, term.b[piece]) + separator;
     }
+    if (term.a.dynamic || term.b.front().dynamic) {
+      values += ", {" + addStrides("lhs" + number, term.a);
+      values += ", " + addStrides("rhs" + number, term.b.front()) + "}";
+    }
     const std::string types = "<config::Gemm, config::Term" + number + ">";
     return usesTma()
                ? "gf::MappedTerm" + types + "{{" + values + "}, " + maps + "}"
@@ -277,10 +305,11 @@ private:
   SizeExpr maxTiles() const {
     SizeExpr rowTiles = ceilDiv(problem.m, tile.rows);
     if (problem.ragged == Ragged::M)
-      rowTiles = min(rowTiles + problem.groups, problem.m);
+      rowTiles = min(rowTiles + problem.countGroups(), problem.m);
     if (problem.ragged == Ragged::K)
-      rowTiles = rowTiles * problem.groups;
-    return rowTiles * plan::ceilDiv(problem.n, tile.columns / problem.parts);
+      rowTiles = rowTiles * problem.countGroups();
+    return rowTiles *
+           ceilDiv(problem.countColumns(), tile.columns / problem.parts);
   }
 
   const GemmProblem &problem;

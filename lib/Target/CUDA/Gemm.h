@@ -8,6 +8,9 @@
 // fragments:
 //
 //     struct Body {
+//       // Only if they are dynamic.
+//       int groups() const;
+//       int columns() const;
 //       // Where group g starts, for g in [0, groups]. Valid, or else all
 //       // kPoisoned, which makes every group empty and every sum NaN.
 //       int offset(int group) const;
@@ -79,10 +82,16 @@ struct MatrixOperand {
   /// Stored rows are picked by the Body. Only the token axis is gathered: A's
   /// M, or the K of either operand.
   bool gathered = false;
+
+  struct Layout {
+    plan::SizeExpr offset, rowStride, groupStride;
+  };
+  /// If set, the numbers above only say what divides these.
+  std::optional<Layout> dynamic = {};
 };
 
 struct GemmTerm {
-  plan::SizeExpr k; ///< Depends on a symbol only if no operand is kContiguous.
+  plan::SizeExpr k;
   MatrixOperand a;
   /// One for each part, or one for all if interleaved. They are laid out alike.
   std::vector<MatrixOperand> b;
@@ -134,6 +143,13 @@ struct GemmProblem {
   std::optional<RegisterBody> registerBody;
   /// M and the total K, with a usual token count for their symbols.
   int64_t typicalM = 0, typicalK = 0;
+  /// The groups are equally long, and cover every row.
+  bool even = false;
+  /// If set, `groups` or `n` is only a usual value.
+  std::optional<plan::SizeExpr> dynamicGroups = {}, dynamicN = {};
+
+  plan::SizeExpr countGroups() const { return dynamicGroups.value_or(groups); }
+  plan::SizeExpr countColumns() const { return dynamicN.value_or(n); }
 };
 
 enum class MatmulMode : uint8_t { Auto, TensorCore, Scalar };

@@ -6,7 +6,7 @@ namespace mlir::gf {
 
 static constexpr int64_t kAccessBytes = 16;
 static constexpr int64_t kMaxLanes = 8;
-static constexpr int64_t kWidestStride = 4;
+static constexpr int64_t kMaxStride = 4;
 
 int64_t Run::getStep(int64_t lanes) const {
   // The column is the last index, and a multiple of `lanes`.
@@ -67,7 +67,7 @@ void RunAnalysis::addAccess(Operation *op, Value tensor, AffineMap map,
   const AffineExpr offset = map.getResult(0).replaceDims(renamed);
   auto step = dyn_cast<AffineConstantExpr>(
       simplifyAffineExpr(offset.replace(last, last + 1) - offset, numDims, 0));
-  if (!step || step.getValue() < 1 || step.getValue() > kWidestStride)
+  if (!step || step.getValue() < 1 || step.getValue() > kMaxStride)
     return;
   const SmallVector<AffineExpr> zeros(numDims,
                                       getAffineConstantExpr(0, context));

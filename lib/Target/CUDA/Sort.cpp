@@ -16,21 +16,26 @@ constexpr int64_t kBlocks = 128;
 constexpr int64_t kShortestSegment = 1024;
 
 struct Partition {
-  int64_t ranges, rangeKeys, maxSegments;
+  int64_t rangeKeys;
+  plan::SizeExpr ranges, maxSegments;
 
-  explicit Partition(int64_t numKeys)
-      : ranges(std::max<int64_t>(numKeys - 1, 0) / kMaxRangeKeys + 1),
-        rangeKeys(std::clamp<int64_t>(numKeys, 1, kMaxRangeKeys)),
-        maxSegments(std::max<int64_t>(kBlocks / ranges, 1)) {}
+  explicit Partition(const plan::SizeExpr &numKeys)
+      : rangeKeys(std::clamp<int64_t>(
+            numKeys.asConstant().value_or(kMaxRangeKeys), 1, kMaxRangeKeys)),
+        ranges(max(ceilDiv(numKeys, kMaxRangeKeys), 1)),
+        // The same as kBlocks / ranges, rounded down, but at least 1.
+        maxSegments(max(ceilDiv(kBlocks + 1, ranges) + -1, 1)) {}
 
-  int64_t segmentElements() const { return ranges * (rangeKeys + 1); }
+  plan::SizeExpr segmentElements() const { return ranges * (rangeKeys + 1); }
 };
 
 } // namespace
 
 int64_t sortScratchElements(int64_t numKeys) {
   const Partition partition(numKeys);
-  return partition.maxSegments * partition.segmentElements();
+  return (partition.maxSegments * partition.segmentElements())
+      .asConstant()
+      .value_or(0);
 }
 
 std::vector<SortStage> buildSortStages(const SortProblem &problem) {
@@ -41,29 +46,35 @@ std::vector<SortStage> buildSortStages(const SortProblem &problem) {
   const plan::SizeExpr scratchBytes =
       segments * (partition.segmentElements() * 4);
 
+  const std::optional<int64_t> known = problem.numKeys.asConstant();
+  const std::string sort = "gf::Sort<config::Sort>(sortCount, " +
+                           (known ? std::to_string(*known) : "sortKeys") + ")";
   KernelTemplate count{
       .header = "common/sort.cuh",
       .declarations =
           inConfigNamespace(ConfigStruct("Sort")
-                                .integer("kKeys", problem.numKeys)
-                                .integer("kRanges", partition.ranges)
+
                                 .integer("kRangeKeys", partition.rangeKeys)
                                 .integer("kWarps", kWarps)
                                 .str()),
-      .call = "gf::Sort<config::Sort>(sortCount).countKeys(body, sortScratch);",
+      .call = sort + ".countKeys(body, sortScratch);",
       .parameters = {{"long long", "sortCount", problem.count},
                      {"int *", "sortScratch", problem.scratch}},
       .blocks = segments * partition.ranges,
       .threads = kWarps * 32};
 
   KernelTemplate place = count;
-  place.call = "gf::Sort<config::Sort>(sortCount).placeKeys(\n"
+  place.call = sort +
+               ".placeKeys(\n"
                "      body, sortScratch, sortOffsets, sortOrder, sortRank);";
   place.parameters = {{"long long", "sortCount", problem.count},
                       {"const int *", "sortScratch", problem.scratch},
                       {"int *", "sortOffsets", problem.offsets},
                       {"int *", "sortOrder", problem.order},
                       {"int *", "sortRank", problem.rank}};
+  if (!known)
+    for (KernelTemplate *stage : {&count, &place})
+      stage->parameters.push_back({"long long", "sortKeys", problem.numKeys});
   const plan::SizeExpr resultBytes =
       problem.count * 8 + (problem.numKeys + 1) * 4;
   return {{"count", count, 0, scratchBytes, true},

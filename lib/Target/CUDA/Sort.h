@@ -12,7 +12,7 @@ namespace gradfuse::cuda {
 /// All the views are of i32.
 struct SortProblem {
   plan::SizeExpr count;
-  int64_t numKeys = 0;
+  plan::SizeExpr numKeys;
   plan::View offsets; ///< [numKeys + 1]: where each key's run starts.
   plan::View order;   ///< [count]: sorted place to position, then kDropped.
   plan::View rank; ///< [count]: position to sorted place, or its negative key.
@@ -20,6 +20,9 @@ struct SortProblem {
 };
 
 int64_t sortScratchElements(int64_t numKeys);
+/// For any number of keys, a sort needs at most this many more for each key
+/// than it needs for `kManyKeys`.
+constexpr int64_t kSortScratchPerKey = 2, kManyKeys = 129 * 1024;
 
 struct SortStage {
   std::string name; ///< One word, for the kernel's name.

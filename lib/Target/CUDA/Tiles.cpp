@@ -102,6 +102,8 @@ std::string whyNoTma(const GemmProblem &problem, const GemmTerm &term,
                      bool isA) {
   const MatrixOperand &matrix = isA ? term.a : term.b.front();
   const std::string name = isA ? "the left operand" : "the right operand";
+  if (problem.dynamicN || matrix.dynamic || term.b.back().dynamic)
+    return "its columns, or the strides of an operand, are dynamic";
   if (accessOf(problem, term, isA).alignment < 16)
     return "TMA needs the rows of " + name + " to be 16-byte aligned";
   if (matrix.gathered)
@@ -195,7 +197,8 @@ std::vector<Tile> tilesFor(const Gpu &gpu) {
 StoredShape storedShape(const GemmProblem &problem, const GemmTerm &term,
                         bool isA) {
   const plan::SizeExpr outer =
-      isA ? problem.m : problem.n * (problem.interleaved ? problem.parts : 1);
+      isA ? problem.m
+          : problem.countColumns() * (problem.interleaved ? problem.parts : 1);
   if ((isA ? term.a : term.b.front()).kContiguous)
     return {outer, term.k};
   return {term.k, outer};

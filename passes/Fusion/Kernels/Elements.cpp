@@ -33,7 +33,7 @@ std::optional<Index> KernelBuilder::unplace(const AxisMap &entry,
                                             const Size &length, Value &inside) {
   // Shifted by whole steps, so that no dividend is negative.
   const Size shift =
-      entry.step == 1
+      entry.step == 1 || !entry.start.isStatic()
           ? entry.start
           : llvm::divideCeilSigned(entry.start.getStatic(), entry.step);
   const auto [place, phase] =
@@ -180,13 +180,15 @@ Value KernelBuilder::computeGroup(GroupOfRowOp op, const Index &row,
   const Value offsets = op.getOffsets();
   if (offsets == knownGroup.offsets && row == knownGroup.row)
     return toInteger(knownGroup.group, i32);
-  const int64_t groups = getNumColumns(offsets) - 1;
+  const Size groups = getSize(offsets, 0) - 1;
+  const Value last = toInteger(groups, i32);
   const Value number = toInteger(row, i32);
   Value found = constant(0, i32);
-  for (int64_t step = llvm::bit_floor<uint64_t>(groups); step > 0; step /= 2) {
+  for (int64_t step = llvm::bit_floor<uint64_t>(
+           groups.isStatic() ? groups.getStatic() : INT32_MAX);
+       step > 0; step /= 2) {
     const Value next = create<arith::MinSIOp>(
-        create<arith::AddIOp>(found, constant(step, i32)),
-        constant(groups, i32));
+        create<arith::AddIOp>(found, constant(step, i32)), last);
     const Index at = space.addVariable(
         create<arith::IndexCastOp>(builder.getIndexType(), next), groups + 1);
     found = create<arith::SelectOp>(
@@ -194,8 +196,9 @@ Value KernelBuilder::computeGroup(GroupOfRowOp op, const Index &row,
                               element(offsets, {at}, guard), number),
         next, found);
   }
-  found = create<arith::SelectOp>(compare(found, groups, "eq"),
-                                  constant(kDropped, i32), found);
+  found = create<arith::SelectOp>(
+      create<arith::CmpIOp>(arith::CmpIPredicate::eq, found, last),
+      constant(kDropped, i32), found);
   const Value first = element(offsets, {Index()}, guard);
   return create<arith::SelectOp>(compare(first, 0, "slt"), first, found);
 }
@@ -231,6 +234,9 @@ Value KernelBuilder::compute(Operation *op, const Coordinates &at,
         if (auto real = dyn_cast<FloatAttr>(value))
           return constant(real.getValueAsDouble(), type);
         return create<arith::ConstantOp>(value);
+      })
+      .Case([&](EvenOffsetsOp even) {
+        return toInteger(at[0] * even.getLength().getSize(), type);
       })
       .Case([&](SizeOp size) { return create<SymbolOp>(type, size.getSize()); })
       .Case([&](IotaOp iota) { return toInteger(at[iota.getAxis()], type); });

@@ -161,7 +161,10 @@ Value IndexSpace::buildAtom(OpBuilder &builder, Location loc, unsigned number) {
                         operands);
   } else {
     const Value dividend = build(builder, loc, atom.dividend);
-    const Value divisor = build(builder, loc, atom.divisor);
+    // An empty tensor's elements are still computed, under a false guard.
+    const Value divisor =
+        arith::MaxSIOp::create(builder, loc, build(builder, loc, atom.divisor),
+                               arith::ConstantIndexOp::create(builder, loc, 1));
     value = isQuotient
                 ? Value(arith::DivUIOp::create(builder, loc, dividend, divisor))
                 : arith::RemUIOp::create(builder, loc, dividend, divisor);

@@ -53,6 +53,9 @@ public:
   void setElement(Value value, const Index &offset, Value scalar);
   void store(Value value, const Index &offset, Value scalar);
 
+  std::pair<Index, Index> split(const Index &index, const Size &divisor) {
+    return space.split(index, divisor);
+  }
   Value constant(double value, Type type);
   Value round(Value scalar, Type elementType);
   Value toInteger(const Index &index, Type type);

@@ -49,6 +49,7 @@ private:
   void buildSweep(const Size &extent, int64_t first, const Size &count,
                   ArrayRef<Task> tasks, const Index &row);
   void noteInputsByRow(KernelOp kernel) const;
+  void buildScan(CumsumOp op, const Index &row);
   void buildTopK(TopKOp op, const Index &row);
   void buildScatter(ScatterAlongOp op, const Index &row);
   template <class Body>
@@ -186,12 +187,37 @@ void RowKernelBuilder::buildSweep(const Size &extent, int64_t first,
   }
 }
 
+void RowKernelBuilder::buildScan(CumsumOp op, const Index &row) {
+  const Size extent = getSize(op.getX(), op.getAxis());
+  const Size inner = getNumElements(
+      ArrayRef(getSizes(op.getX())).drop_front(op.getAxis() + 1));
+  for (int64_t subrow = 0; subrow < countSubrows(op); ++subrow) {
+    const auto [before, after] =
+        k.split(row * countSubrows(op) + subrow, inner);
+    const auto locate = [&](const Index &column) {
+      return (before * extent + column) * inner + after;
+    };
+    auto scan = k.create<ScanOp>(k.getSizeAttr(extent), op.getReverse(),
+                                 hasStridedRows(op));
+    k.buildRegion(scan.getTerm(), extent, {},
+                  [&](ArrayRef<Index> at, Block &) -> SmallVector<Value> {
+                    return {k.elementAt(op.getX(), locate(at[0]))};
+                  });
+    k.buildRegion(scan.getEmit(), extent, getScalarType(getElementType(op)),
+                  [&](ArrayRef<Index> at, Block &block) {
+                    if (outputs.contains(op))
+                      k.store(op, locate(at[0]), block.getArgument(1));
+                    return SmallVector<Value>();
+                  });
+  }
+}
+
 void RowKernelBuilder::buildTopK(TopKOp op, const Index &row) {
-  const int64_t extent = getNumColumns(op.getX());
+  const Size extent = getSize(op.getX(), -1);
   for (int64_t subrow = 0; subrow < countSubrows(op); ++subrow) {
     const Index own = row * countSubrows(op) + subrow;
-    auto select = k.create<SelectTopOp>(op.getK(), extent);
-    k.buildRegion(select.getValue(), Size(extent), {},
+    auto select = k.create<SelectTopOp>(op.getK(), k.getSizeAttr(extent));
+    k.buildRegion(select.getValue(), extent, {},
                   [&](ArrayRef<Index> at, Block &) -> SmallVector<Value> {
                     return {k.elementAt(op.getX(), own * extent + at[0])};
                   });
@@ -210,8 +236,8 @@ void RowKernelBuilder::buildTopK(TopKOp op, const Index &row) {
 
 void RowKernelBuilder::buildScatter(ScatterAlongOp op, const Index &row) {
   const int64_t subrows = countSubrows(op);
-  const int64_t width = getNumColumns(op);
-  const int64_t count = getNumColumns(op.getX());
+  const Size width = getSize(op.getResult(), -1),
+             count = getSize(op.getX(), -1);
   createSweep(subrows * width, {}, [&](const Index &column) {
     k.store(op, row * (subrows * width) + column,
             k.constant(0, Float32Type::get(context)));
@@ -221,8 +247,9 @@ void RowKernelBuilder::buildScatter(ScatterAlongOp op, const Index &row) {
   for (int64_t subrow = 0; subrow < subrows; ++subrow) {
     const Index own = row * subrows + subrow;
     const Value first = k.toInteger(own * width, IntegerType::get(context, 64));
-    auto scatter = k.create<ScatterAddOp>(count, k.getTensor(op), first);
-    k.buildRegion(scatter.getRegion(), Size(count), {},
+    auto scatter =
+        k.create<ScatterAddOp>(k.getSizeAttr(count), k.getTensor(op), first);
+    k.buildRegion(scatter.getRegion(), count, {},
                   [&](ArrayRef<Index> at, Block &) -> SmallVector<Value> {
                     return {k.elementAt(op.getIndex(), own * count + at[0]),
                             k.elementAt(op.getX(), own * count + at[0])};
@@ -242,6 +269,8 @@ void RowKernelBuilder::buildLevel(int level, const Index &row) {
   for (Operation *member : current) {
     if (auto topK = dyn_cast<TopKOp>(member)) {
       buildTopK(topK, row);
+    } else if (auto scan = dyn_cast<CumsumOp>(member)) {
+      buildScan(scan, row);
     } else if (auto scatter = dyn_cast<ScatterAlongOp>(member)) {
       buildScatter(scatter, row);
     } else if (isa<MaterializeOp>(member)) {
@@ -331,7 +360,13 @@ FailureOr<BuiltKernel> buildRowKernel(FusionOp fusion, const Pitches &pitches) {
       return Value(load.first).getParentBlock() == fusion.getBody() &&
              !rows.divides(load.second.sharedRows);
     };
+    const auto isAlone = [&] {
+      return llvm::hasSingleElement(llvm::make_filter_range(
+          fusion.getBody()->without_terminator(),
+          [](Operation &each) { return !isElemental(&each); }));
+    };
     if (!isRowMember(&op) || !fitsRows(&op, rows) ||
+        (hasStridedRows(&op) && !isAlone()) ||
         llvm::any_of(loads[&op] = findLoads(&op), needsOtherRows))
       return op.emitOpError(
           "cannot be computed one of its fusion's rows at a time");

@@ -106,7 +106,7 @@ static void buildGemmRegions(KernelBuilder &k, GemmOp op,
   const Size m = op.getM().getSize();
   // A row past the last offset has a negative group, so one group is no
   // constant.
-  const int64_t groups = op.getGroups() + (op.getRaggedM() ? 2 : 0);
+  const Size groups = op.getGroups().getSize() + (op.getRaggedM() ? 2 : 0);
   const auto getRow = [&](ArrayRef<Index> at) {
     if (op.getRaggedM())
       k.knownGroup = {offsets, at[1], at[0]};
@@ -186,8 +186,9 @@ static void buildSegments(KernelBuilder &k, const TiledFusion &tiled) {
   auto reduce = cast<ColumnReduceOp>(tiled.roots.front());
   const Size count = getSize(reduce.getResult(), 0);
   const Size rows = getSize(reduce.getX(), 0);
-  auto op = k.create<SegmentsOp>(reduce.getReducer(), count.getStatic(),
-                                 k.getSizeAttr(rows), tiled.columns);
+  auto op =
+      k.create<SegmentsOp>(reduce.getReducer(), k.getSizeAttr(count),
+                           k.getSizeAttr(rows), k.getSizeAttr(tiled.columns));
   k.buildLookup(op.getOffset(), reduce.getOffsets());
   k.buildRegion(
       op.getTerm(), {rows, tiled.columns}, {},
@@ -243,15 +244,15 @@ FailureOr<BuiltKernel> buildTiledKernel(FusionOp fusion, const Pitches &pitches,
 FailureOr<BuiltKernel> buildSortKernel(SortByKeyOp sort, const Pitches &pitches,
                                        const FusionOptions &options) {
   const SmallVector<Value> outputs(sort->getResults());
-  const Type scratch =
-      getTensorType({options.target.countSortScratch(sort.getNumKeys())},
-                    IntegerType::get(sort.getContext(), 32));
+  const Type scratch = getTensorType(
+      {options.target.countSortScratch(getSize(sort.getOffsets(), 0) - 1)},
+      IntegerType::get(sort.getContext(), 32));
   KernelBuilder k(sort, outputs, scratch, isInMemory, pitches);
   Value offsets = k.getTensor(sort.getOffsets());
-  auto op = k.create<SortOp>(
-      k.getSizeAttr(getNumElements(sort.getKeys())), sort.getNumKeys(), offsets,
-      k.getTensor(sort.getOrder()), k.getTensor(sort.getRank()),
-      offsets.getParentBlock()->getArguments().back());
+  auto op = k.create<SortOp>(k.getSizeAttr(getNumElements(sort.getKeys())),
+                             offsets, k.getTensor(sort.getOrder()),
+                             k.getTensor(sort.getRank()),
+                             offsets.getParentBlock()->getArguments().back());
   k.buildLookup(op.getKey(), sort.getKeys());
   k.addSource(sort);
   const std::optional<KernelOp> kernel = k.finish("sort", {});

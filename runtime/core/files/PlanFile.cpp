@@ -57,6 +57,7 @@ auto fields(Is<Repeat> auto &x) {
   return std::tie(x.rows, x.chunkRows, x.beginSymbol, x.countSymbol, x.body);
 }
 auto fields(Is<Phase> auto &x) { return std::tie(x.workspace, x.commands); }
+auto fields(Is<Surplus> auto &x) { return std::tie(x.size, x.op); }
 auto fields(Is<PlanData> auto &x) {
   return std::tie(x.name, x.target, x.symbols, x.tensors, x.buffers, x.kernels,
                   x.checks, x.forward, x.backward, x.innerDims, x.headers);
@@ -67,7 +68,9 @@ auto fieldsOfFormat2(auto &) { return std::tie(); }
 auto fieldsOfFormat2(Is<TensorSpec> auto &x) {
   return std::tie(x.pinnedBy, x.tiedBy);
 }
-auto fieldsOfFormat2(Is<PlanData> auto &x) { return std::tie(x.hints); }
+auto fieldsOfFormat2(Is<PlanData> auto &x) {
+  return std::tie(x.hints, x.surpluses);
+}
 auto fieldsOfFormat2(Is<Kernel> auto &x) { return std::tie(x.leanSource); }
 auto fieldsOfFormat2(Is<Launch> auto &x) {
   return std::tie(x.clusterBlocks, x.dependent);

@@ -84,7 +84,7 @@ func.func @f(%experts: tensor<?x2xi32>) -> (tensor<4xi32> {gf.name = "y"}) {
 // IN x: 1
 // IN slots: 0 2
 // IN inverse: 0 1
-// ERROR: 'slots' of gf.moe_gather must be -1 or in [0, the number of rows), found 2
+// ERROR: 'slots' of gf.moe_gather must be -1 or in [0, the size that it indexes), found 2
 func.func @f(%x: tensor<?x1xf32>, %slots: tensor<?xi32>, %inverse: tensor<?x2xi32>)
     -> (tensor<?x1xf32> {gf.name = "y"}) {
   %y = gf.moe_gather %x, %slots, %inverse : (tensor<?x1xf32>, tensor<?xi32>, tensor<?x2xi32>) -> tensor<?x1xf32>

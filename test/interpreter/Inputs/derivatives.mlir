@@ -405,6 +405,13 @@ func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<3x4xf32>, %at: tensor<3x2xf32>
   return %nn, %nt, %tn, %tt : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32>
 }
 
+func.func @matmul.batched(%a: tensor<?x2x?x3xf32>, %b: tensor<?x1x3x?xf32>, %c: tensor<2x?x2xf32>)
+    -> tensor<?x2x?x2xf32> {
+  %ab = gf.matmul %a, %b : (tensor<?x2x?x3xf32>, tensor<?x1x3x?xf32>) -> tensor<?x2x?x?xf32>
+  %y = gf.matmul %ab, %c transpose_lhs : (tensor<?x2x?x?xf32>, tensor<2x?x2xf32>) -> tensor<?x2x?x2xf32>
+  return %y : tensor<?x2x?x2xf32>
+}
+
 func.func @matmul.ragged(%a: tensor<4x2xf32>, %b: tensor<4x3xf32>, %w: tensor<3x2x3xf32>)
     -> (tensor<4x3xf32>, tensor<3x2x3xf32>) {
   %offsets = gf.constant dense<[0, 2, 2, 3]> : tensor<4xi32>

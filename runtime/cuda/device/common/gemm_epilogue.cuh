@@ -54,7 +54,7 @@ public:
     static_assert(kRows % kRowsPerPass == 0);
     const int rows = min(kRows, tile.rowEnd - tile.row - firstRow);
     const int firstColumn = tile.columnTile * kColumns;
-    const int columns = columnsOf(tile);
+    const int columns = columnsOf(body, tile);
 #pragma unroll 1
     for (int pass = 0; pass < rows; pass += kRowsPerPass) {
       const int stagedRow = pass + thread / kThreadsPerRow;
@@ -96,7 +96,8 @@ public:
     const int column = thread % kPerRow * 32;
     const int rows = min(Config::kTileM, tile.rowEnd - tile.row);
 #pragma unroll 1
-    for (int row = thread / kPerRow; row < rows && column < columnsOf(tile);
+    for (int row = thread / kPerRow;
+         row < rows && column < columnsOf(body, tile);
          row += kThreads / kPerRow)
       body.prefetch(tile.group, tile.row + row,
                     tile.columnTile * kColumns + column);
@@ -105,10 +106,12 @@ public:
   __device__ static void prefetch(const Ignored &...) {}
 
 private:
-  __device__ static int columnsOf(const Tile &tile) {
+  template <class Body>
+  __device__ static int columnsOf(const Body &body, const Tile &tile) {
     if constexpr (Config::kColumns % kColumns == 0)
       return kColumns;
-    return min(kColumns, Config::kColumns - tile.columnTile * kColumns);
+    return min(kColumns,
+               countColumns<Config>(body) - tile.columnTile * kColumns);
   }
 
   /// Visits this thread's runs of a staged row, up to the column `end`.

@@ -23,6 +23,10 @@ enum class Swizzle {
   Quads,    ///< One chunk from every fourth of 32 rows.
 };
 
+struct Strides {
+  long long row, group;
+};
+
 /// One term's run-time values. `Spec` holds its constants: `kIndex`, and the
 /// layouts `A` and `B`.
 template <class Config, class TermSpec>
@@ -31,6 +35,7 @@ struct Term {
   int k;
   const typename Config::Element *a;
   const typename Config::Element *b[Config::kPieces];
+  Strides strides[2]; ///< Of A and of B, where those are kAtRunTime.
 };
 
 /// The tile of `Spec::A` or `Spec::B`. Parts that are separate matrices are
@@ -133,10 +138,9 @@ class OperandLoader {
   static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
   static constexpr int kPasses = Layout::kRows / kRowsPerPass;
   static constexpr int kPanelElements = Layout::kPitch / Layout::kWidth;
-  static constexpr int kStoredColumns =
-      Config::kColumns * Config::kParts / Config::kPieces;
+  static constexpr int kInterleave = Config::kParts / Config::kPieces;
   static constexpr bool kWholeTiles =
-      !Operand::kIsA && kStoredColumns % Layout::kOuter == 0;
+      !Operand::kIsA && Config::kColumns * kInterleave % Layout::kOuter == 0;
   static_assert(kPasses * kRowsPerPass == Layout::kRows);
   static_assert(kRowsPerPass % (kSwizzle == Swizzle::Quads ? 32 : 8) == 0);
 
@@ -146,9 +150,9 @@ public:
   __device__ OperandLoader(const Body &body, const Term<Config, Spec> &term,
                            const Tile &tile, Interval alongK, unsigned thread) {
     const Interval outer =
-        Operand::kIsA
-            ? Interval{tile.row, tile.rowEnd}
-            : Interval{tile.columnTile * Layout::kOuter, kStoredColumns};
+        Operand::kIsA ? Interval{tile.row, tile.rowEnd}
+                      : Interval{tile.columnTile * Layout::kOuter,
+                                 countColumns<Config>(body) * kInterleave};
     const Interval rows = Layout::kKContiguous ? outer : alongK;
     const Interval columns = Layout::kKContiguous ? alongK : outer;
     const int row = thread / kThreadsPerRow;
@@ -158,13 +162,18 @@ public:
     rowsLeft = rows.end - rows.begin - row;
     columnsLeft = columns.end - columns.begin - column;
 
+    const Strides strides =
+        Operand::kRowStride == kAtRunTime
+            ? term.strides[Operand::kIsA ? 0 : 1]
+            : Strides{Operand::kRowStride, Operand::kGroupStride};
+    rowStride = strides.row;
     long long start = columns.begin + column;
     if constexpr (Config::kRagged == Ragged::M)
-      start += tile.group * Operand::kGroupStride;
+      start += tile.group * strides.group;
     if constexpr (Operand::kGathered)
       fetchIndices(body);
     else
-      start += (rows.begin + row) * Operand::kRowStride;
+      start += (rows.begin + row) * rowStride;
 #pragma unroll
     for (int piece = 0; piece < Layout::kPieces; ++piece)
       sources[piece] = (Operand::kIsA ? term.a : term.b[piece]) + start;
@@ -187,8 +196,7 @@ public:
         copyChunk<Operand>(
             stage + target + i * Layout::kPanelBytes +
                 pass * kRowsPerPass * Layout::kPitch,
-            sources[i / Layout::kPanels] + row * Operand::kRowStride + column,
-            inRows,
+            sources[i / Layout::kPanels] + row * rowStride + column, inRows,
             kWholeTiles && !Layout::kKContiguous ? kChunk
                                                  : columnsLeft - column);
       }
@@ -206,7 +214,7 @@ public:
 #pragma unroll
       for (int piece = 0; piece < Layout::kPieces; ++piece)
         sources[piece] +=
-            Config::kTileK * (Layout::kKContiguous ? 1 : Operand::kRowStride);
+            Config::kTileK * (Layout::kKContiguous ? 1 : rowStride);
     }
   }
 
@@ -225,6 +233,7 @@ private:
   }
 
   const Element *sources[Layout::kPieces];
+  long long rowStride;
   unsigned target;
   int rowsLeft, columnsLeft; ///< From this thread's first chunk.
   int lastRow;

@@ -22,6 +22,26 @@ namespace gf {
 
 enum class Ragged { None, M, K };
 
+/// Stands for a constant that depends on the call's sizes.
+constexpr int kAtRunTime = -1;
+
+template <class Config, class Body>
+__device__ inline int countGroups(const Body &body) {
+  if constexpr (Config::kGroups == kAtRunTime)
+    return body.groups();
+  else
+    return Config::kGroups;
+}
+
+/// Of one part.
+template <class Config, class Body>
+__device__ inline int countColumns(const Body &body) {
+  if constexpr (Config::kColumns == kAtRunTime)
+    return body.columns();
+  else
+    return Config::kColumns;
+}
+
 /// The operand that a pair of blocks loads once for both, if blocks are paired.
 enum class Shared { None, A, B };
 
@@ -54,17 +74,22 @@ __device__ inline Interval rangeOfK(const Tile &tile, int k) {
 template <class Config>
 class TileSchedule {
 public:
-  __device__ explicit TileSchedule(int rows) : rows(rows) {}
+  template <class Body>
+  __device__ TileSchedule(const Body &body, int rows)
+      : rows(rows), groups(countGroups<Config>(body)),
+        columnTiles((countColumns<Config>(body) - 1) /
+                        (Config::kTileN / Config::kParts) +
+                    1) {}
 
   /// For a whole warp.
   template <class Body>
   __device__ unsigned countTiles(const Body &body) const {
-    if constexpr (Config::kRagged != Ragged::M) {
-      return workItemsOver(rows) * Config::kGroups;
+    if constexpr (!kSearches) {
+      return workItemsOver(rowsOfEachGroup()) * groups;
     } else {
       unsigned tiles = 0;
 #pragma unroll 4
-      for (int first = 0; first <= Config::kGroups; first += 32) {
+      for (int first = 0; first <= groups; first += 32) {
         const int group = first + threadIdx.x % 32;
         tiles += workItemsOver(startOf(body, group + 1) - startOf(body, group));
       }
@@ -80,16 +105,22 @@ public:
   template <class Body>
   __device__ bool find(const Body &body, unsigned index, Tile &tile) {
     tile = {0, 0, rows};
-    if constexpr (Config::kRagged == Ragged::M) {
+    if constexpr (kSearches) {
       if (!findGroupOfRows(body, index, tile))
         return false;
     } else {
-      const unsigned perGroup = workItemsOver(rows);
-      if (index >= perGroup * Config::kGroups)
+      const unsigned perGroup = workItemsOver(rowsOfEachGroup());
+      if (index >= perGroup * groups)
         return false;
-      if constexpr (Config::kRagged == Ragged::K) {
+      if constexpr (Config::kRagged != Ragged::None) {
         tile.group = index / perGroup;
         index %= perGroup;
+      }
+      if constexpr (Config::kRagged == Ragged::M) {
+        tile.row = tile.group * rowsOfEachGroup();
+        tile.rowEnd = tile.row + rowsOfEachGroup();
+      } else if constexpr (Config::kRagged == Ragged::K) {
+
         tile.kBegin = body.offset(tile.group);
         tile.kEnd = body.offset(tile.group + 1);
         tile.poisoned = tile.kBegin < 0;
@@ -100,16 +131,20 @@ public:
   }
 
 private:
-  static constexpr unsigned kColumnTiles =
-      (Config::kColumns - 1) / (Config::kTileN / Config::kParts) + 1;
+  static constexpr bool kSearches =
+      Config::kRagged == Ragged::M && !Config::kEven;
+
+  __device__ int rowsOfEachGroup() const {
+    return Config::kRagged == Ragged::M ? rows / groups : rows;
+  }
 
   __device__ static unsigned rowTilesOf(unsigned count) {
     return (count + Config::kTileM - 1) / Config::kTileM;
   }
 
   /// A group's tiles, and one more if a pair would otherwise straddle groups.
-  __device__ static unsigned workItemsOver(unsigned rows) {
-    const unsigned tiles = rowTilesOf(rows) * kColumnTiles;
+  __device__ unsigned workItemsOver(unsigned count) const {
+    const unsigned tiles = rowTilesOf(count) * columnTiles;
     return Config::kShared == Shared::None ? tiles : tiles + tiles % 2;
   }
 
@@ -127,12 +162,12 @@ private:
     return {first + inRasterGroup % length, inRasterGroup / length};
   }
 
-  __device__ static void placeInGroup(unsigned index, Tile &tile) {
+  __device__ void placeInGroup(unsigned index, Tile &tile) const {
     constexpr bool kAlongRows = Config::kShared != Shared::A;
     const unsigned rowTiles = rowTilesOf(tile.rowEnd - tile.row);
-    const Place tiles = kAlongRows ? Place{rowTiles, kColumnTiles}
-                                   : Place{kColumnTiles, rowTiles};
-    const unsigned last = rowTiles * kColumnTiles - 1;
+    const Place tiles = kAlongRows ? Place{rowTiles, columnTiles}
+                                   : Place{columnTiles, rowTiles};
+    const unsigned last = rowTiles * columnTiles - 1;
     const Place own = locate(min(index, last), tiles);
     if constexpr (Config::kShared != Shared::None) {
       tile.shares = locate(min(index ^ 1, last), tiles).across == own.across;
@@ -145,8 +180,8 @@ private:
   /// The rows past the last offset count as one more group.
   template <class Body>
   __device__ int startOf(const Body &body, int group) const {
-    const int offset = body.offset(min(group, Config::kGroups));
-    return group > Config::kGroups ? rows : max(offset, 0);
+    const int offset = body.offset(min(group, groups));
+    return group > groups ? rows : max(offset, 0);
   }
 
   /// Moves the window on to the next 32 groups, one for each lane.
@@ -173,7 +208,7 @@ private:
     int owner;
 #pragma unroll 1
     while ((owner = __popc(__ballot_sync(kAllLanes, through <= index))) == 32) {
-      if (window + 32 > Config::kGroups)
+      if (window + 32 > groups)
         return false;
       slideWindow(body);
     }
@@ -182,14 +217,15 @@ private:
     index -= __shfl_sync(kAllLanes, through, owner) -
              workItemsOver(tile.rowEnd - tile.row);
     tile.group = window + owner;
-    if (tile.group == Config::kGroups) {
+    if (tile.group == groups) {
       tile.poisoned = body.offset(0) < 0;
       tile.group = tile.poisoned ? kPoisoned : kDropped;
     }
     return true;
   }
 
-  int rows;
+  int rows, groups;
+  unsigned columnTiles;
   int window = -32; ///< Its first group.
   /// The rows of this lane's group, and the tiles up to their end.
   int begin = 0, end = 0;

@@ -92,20 +92,39 @@ public:
       __syncwarp(warpMask());
   }
 
+  /// Calls `emit(column, sum)` with the sum of `termAt` up to each column, or
+  /// from it on.
+  template <class T, bool Reverse, class TermAt, class Emit>
+  __device__ void scan(long long extent, const TermAt &termAt,
+                       const Emit &emit) const {
+    T before = 0;
+    for (long long start = 0; start < extent; start += kThreads) {
+      const long long place = start + member;
+      const long long column = Reverse ? extent - 1 - place : place;
+      T total;
+      const T sum = sumUpTo<T>(place < extent ? termAt(column) : 0, total);
+      if (place < extent)
+        emit(column, before + sum);
+      before += total;
+    }
+  }
+
   /// Calls `emit(place, value, column)`, on one member each, for the K
-  /// largest of `valueAt(column)`.
+  /// largest of `valueAt(column)`. `Extent` is `extent`, or 0 if that is
+  /// dynamic.
   template <int K, int Extent, class ValueAt, class Emit>
-  __device__ void selectTop(const ValueAt &valueAt, const Emit &emit) const {
+  __device__ void selectTop(int extent, const ValueAt &valueAt,
+                            const Emit &emit) const {
     using detail::TopKey;
     constexpr int kOwn = (Extent + kThreads - 1) / kThreads;
     const auto keyAt = [&](int i) {
       const int column = i * kThreads + member;
-      return column < Extent ? TopKey::of(valueAt(column), column) : TopKey{};
+      return column < extent ? TopKey::of(valueAt(column), column) : TopKey{};
     };
     // A short row's keys stay in registers; a long row's are computed again.
-    constexpr bool kKept = kOwn <= 16;
-    TopKey keys[kKept ? kOwn : 1];
-    if constexpr (kKept) {
+    constexpr bool kHeld = Extent != 0 && kOwn <= 16;
+    TopKey keys[kHeld ? kOwn : 1];
+    if constexpr (kHeld) {
 #pragma unroll
       for (int i = 0; i < kOwn; ++i)
         keys[i] = keyAt(i);
@@ -114,9 +133,9 @@ public:
 #pragma unroll 1
     for (int place = 0; place < K; ++place) {
       TopKey best;
-#pragma unroll(kKept ? kOwn : 1)
-      for (int i = 0; i < kOwn; ++i) {
-        const TopKey key = kKept ? keys[i] : keyAt(i);
+#pragma unroll(kHeld ? kOwn : 1)
+      for (int i = 0; i < (extent - 1) / kThreads + 1; ++i) {
+        const TopKey key = kHeld ? keys[i] : keyAt(i);
         if (place == 0 || key.bits < last.bits)
           best.merge(key);
       }
@@ -131,20 +150,21 @@ public:
     }
   }
 
-  /// For each place below `Count`, in order, adds a term to the column of `row`
+  /// For each place below `count`, in order, adds a term to the column of `row`
   /// that `columnAt(place, term)` gives, unless that is negative.
-  template <int Count, class ColumnAt>
-  __device__ void scatterAdd(float *row, const ColumnAt &columnAt) const {
+  template <class ColumnAt>
+  __device__ void scatterAdd(unsigned count, float *row,
+                             const ColumnAt &columnAt) const {
     // One warp keeps the order without waiting for others.
     if (member >= kWarpThreads)
       return;
     const unsigned lanesBefore = (1U << threadIdx.x % kWarpSize) - 1;
 #pragma unroll 1
-    for (unsigned start = 0; start < Count; start += kWarpThreads) {
+    for (unsigned start = 0; start < count; start += kWarpThreads) {
       const unsigned place = start + member;
       float term = 0;
       const int column =
-          place < Count ? columnAt(static_cast<int>(place), term) : -1;
+          place < count ? columnAt(static_cast<int>(place), term) : -1;
       // Lanes that name the same column take turns.
       const unsigned peers = __match_any_sync(warpMask(), column);
       const int turn = column < 0 ? -1 : __popc(peers & lanesBefore);
@@ -159,6 +179,33 @@ public:
 private:
   static constexpr int kWarpThreads =
       kThreads < kWarpSize ? kThreads : kWarpSize;
+
+  /// The sum of `term` over this member and those before it.
+  template <class T>
+  __device__ T sumUpTo(T term, T &total) const {
+#pragma unroll
+    for (int distance = 1; distance < kWarpThreads; distance *= 2) {
+      const T lower = __shfl_up_sync(warpMask(), term, distance, kWarpThreads);
+      term += member % kWarpThreads >= distance ? lower : 0;
+    }
+    total = term;
+    if constexpr (kWarpThreads > 1)
+      total = __shfl_sync(warpMask(), term, kWarpThreads - 1, kWarpThreads);
+    if constexpr (kThreads > kWarpSize) {
+      __shared__ T warpSums[kThreads / kWarpSize];
+      if (member % kWarpSize == 0)
+        warpSums[member / kWarpSize] = total;
+      __syncthreads();
+      total = 0;
+#pragma unroll
+      for (int warp = 0; warp < kThreads / kWarpSize; ++warp) {
+        term += warp == member / kWarpSize ? total : 0;
+        total += warpSums[warp];
+      }
+      __syncthreads();
+    }
+    return term;
+  }
 
   __device__ unsigned warpMask() const {
     constexpr unsigned kOnes = 0xffffffffU >> (kWarpSize - kWarpThreads);

@@ -3,8 +3,8 @@
 //
 //     struct Config {
 //       static constexpr int kThreads = 256;
-//       static constexpr int kColumns = 2880;
-//       static constexpr int kLanes = 8;          // divides kColumns
+
+//       static constexpr int kLanes = 8;          // divides the columns
 //       static constexpr int kColumnThreads = 32; // a power of two
 //       using Reducer = gf::Sum;
 //     };
@@ -22,19 +22,19 @@
 namespace gf {
 
 template <class Config, class Body>
-__device__ void forEachSegment(const Body &body) {
+__device__ void forEachSegment(const Body &body, int columns) {
   using Reducer = typename Config::Reducer;
   constexpr int kLanes = Config::kLanes;
   constexpr int kColumnThreads = Config::kColumnThreads;
   constexpr int kRowThreads = Config::kThreads / kColumnThreads;
   constexpr int kTileColumns = kColumnThreads * kLanes;
-  constexpr int kTiles = (Config::kColumns + kTileColumns - 1) / kTileColumns;
+  const unsigned tiles = (columns - 1) / kTileColumns + 1;
 
   const int thread = static_cast<int>(threadIdx.x);
-  const int segment = static_cast<int>(blockIdx.x / kTiles);
-  const int column = static_cast<int>(blockIdx.x % kTiles) * kTileColumns +
+  const int segment = static_cast<int>(blockIdx.x / tiles);
+  const int column = static_cast<int>(blockIdx.x % tiles) * kTileColumns +
                      thread % kColumnThreads * kLanes;
-  const bool inside = column < Config::kColumns;
+  const bool inside = column < columns;
   const int begin = body.offset(segment);
   const int length = inside ? body.offset(segment + 1) - begin : 0;
 

@@ -14,7 +14,7 @@
 
 namespace gf {
 
-/// `Config` has `kKeys`, `kRanges`, `kRangeKeys` and `kWarps`.
+/// `Config` has `kRangeKeys` and `kWarps`.
 template <class Config>
 class Sort {
   static constexpr unsigned kAll = 0xffffffffU;
@@ -27,10 +27,11 @@ class Sort {
   static constexpr int kBatch = 4;
 
 public:
-  __device__ explicit Sort(long long positions)
-      : count(positions), segments(gridDim.x / Config::kRanges),
-        segment(blockIdx.x / Config::kRanges),
-        range(blockIdx.x % Config::kRanges), warp(threadIdx.x / 32),
+  __device__ Sort(long long positions, int numKeys)
+      : count(positions), numKeys(numKeys),
+        ranges(max(numKeys - 1, 0) / kRangeKeys + 1),
+        segments(gridDim.x / ranges), segment(blockIdx.x / ranges),
+        range(blockIdx.x % ranges), warp(threadIdx.x / 32),
         lane(threadIdx.x % 32) {
     const unsigned threads = segments * kThreads;
     const unsigned perWarp = (count + threads - 1) / threads * 32;
@@ -75,10 +76,10 @@ public:
       }
       __syncwarp();
     });
-    if (range != Config::kRanges - 1)
+    if (range != ranges - 1)
       return;
     if (segment == 0 && threadIdx.x == 0)
-      offsets[Config::kKeys] = placed;
+      offsets[numKeys] = placed;
     for (unsigned place = max(begin, placed) + lane; place < end; place += 32)
       order[place] = kDropped;
   }
@@ -120,7 +121,7 @@ private:
       if (bin > 0)
         atomicAdd(&counts[warp][bin], 1);
     });
-    if constexpr (Config::kRanges > 1)
+    if (ranges > 1)
       atomicAdd(&counts[warp][0], below);
     __syncthreads();
   }
@@ -159,13 +160,13 @@ private:
       int total = 0, earlier = 0;
 #pragma unroll 8
       for (int s = 0; s < (bin < kBins ? segments : 0); ++s) {
-        const int found = scratch[(s * Config::kRanges + range) * kBins + bin];
+        const int found = scratch[(s * ranges + range) * kBins + bin];
         total += found;
         earlier += s < segment ? found : 0;
       }
       const int start = scanBlock(total, placed);
       const int key = range * kRangeKeys + bin - 1;
-      if (bin == 0 || bin >= kBins || key >= Config::kKeys)
+      if (bin == 0 || bin >= kBins || key >= numKeys)
         continue;
       if (segment == 0)
         offsets[key] = start;
@@ -182,7 +183,7 @@ private:
   }
 
   unsigned count;
-  int segments, segment, range, warp, lane;
+  int numKeys, ranges, segments, segment, range, warp, lane;
   unsigned begin, end; ///< This warp's positions.
 };
 

@@ -89,7 +89,7 @@ __device__ inline void pipelinedGemm(const Body &body, int rows,
                                      const Terms &...terms) {
   using Finisher = Epilogue<Config, Config::kThreads>;
   Tile tile;
-  if (!TileSchedule<Config>(rows).find(body, blockIdx.x, tile))
+  if (!TileSchedule<Config>(body, rows).find(body, blockIdx.x, tile))
     return;
   Finisher::prefetch(body, tile, threadIdx.x);
   Multiplier multiplier(tile.initialValue());

@@ -96,7 +96,7 @@ public:
 
   template <class Body, class... Terms>
   __device__ void run(const Body &body, int rows, const Terms &...terms) {
-    TileSchedule<Config> schedule(rows);
+    TileSchedule<Config> schedule(body, rows);
     const unsigned tiles = schedule.countTiles(body);
 #pragma unroll 1
     for (unsigned i = blockIdx.x; i < tiles; i += gridDim.x) {

@@ -28,7 +28,7 @@ public:
   template <class Body, class Epilogue, class... Terms>
   __device__ void run(const Body &body, Epilogue epilogue, int rows,
                       const Terms &...terms) {
-    const unsigned tiles = TileSchedule<Config>(rows).countTiles(body);
+    const unsigned tiles = TileSchedule<Config>(body, rows).countTiles(body);
     bool mine = self == 1;
 #pragma unroll 1
     for (unsigned i = blockIdx.x; i < tiles; i += gridDim.x) {
