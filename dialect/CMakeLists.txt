@@ -44,6 +44,7 @@ add_library(gradfuse_dialect STATIC
   Graph/Syntax.cpp
   Interfaces/Indexing.cpp
   Interfaces/Rules.cpp
+  Kernel/ChainOps.cpp
   Kernel/Dialect.cpp
   Kernel/FusionOps.cpp
   Kernel/Gather.cpp

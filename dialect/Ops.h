@@ -68,4 +68,6 @@ LogicalResult verifyGraphOp(Operation *op);
 #include "dialect/Graph/CustomOps.h.inc"
 #define GET_OP_CLASSES
 #include "dialect/Kernel/TrustedOps.h.inc"
+#define GET_OP_CLASSES
+#include "dialect/Kernel/ChainOps.h.inc"
 // clang-format on

@@ -13,6 +13,10 @@ add_library(gradfuse_passes STATIC
   Autodiff/NarrowLogits.cpp
   Autodiff/Reassociate.cpp
   Autodiff/SplitBackward.cpp
+  Fusion/Chains/Chain.cpp
+  Fusion/Chains/GroupChains.cpp
+  Fusion/Chains/LegalizeChains.cpp
+  Fusion/Chains/Masks.cpp
   Fusion/ConfigureGemms.cpp
   Fusion/CutColumns.cpp
   Fusion/Epilogue.cpp
@@ -20,6 +24,7 @@ add_library(gradfuse_passes STATIC
   Fusion/Gemm.cpp
   Fusion/GroupGemms.cpp
   Fusion/GroupRows.cpp
+  Fusion/Kernels/ChainKernel.cpp
   Fusion/Kernels/Elements.cpp
   Fusion/Kernels/IndexSpace.cpp
   Fusion/Kernels/KernelBuilder.cpp
@@ -40,6 +45,7 @@ add_library(gradfuse_passes STATIC
   Support/TrainingPair.cpp
   Support/ValueCut.cpp
   TargetInfo.cpp
+  Transforms/ChainGemms.cpp
   Transforms/ExpandComposites.cpp
   Transforms/FlattenRows.cpp
   Transforms/FoldEmpty.cpp
@@ -50,6 +56,7 @@ add_library(gradfuse_passes STATIC
   Transforms/Name.cpp
   Transforms/ReshapeSizes.cpp
   Transforms/RowSelection.cpp
+  Transforms/ScoreRegion.cpp
   Transforms/SetOptions.cpp
   Transforms/Simplify.cpp
   Transforms/SinkGathers.cpp

@@ -79,6 +79,18 @@ def InferSizesPass : GF_Pass<"gf-infer-sizes", "names (`gf-name`)"> {
   ];
 }
 
+def ChainGemmsPass : GF_Pass<"gf-chain-gemms", Sized> {
+  let summary = "Keep the scores between two products out of memory";
+  let description = [{
+    It finds a `gf.matmul` whose result reaches other matmuls only through pointwise ops,
+    softmaxes and reshapes of the batch. The first becomes `gfk.scores`, and the others
+    `gfk.weigh`. One that takes a softmax, which may be cast, scaled or dropped out,
+    becomes `gfk.softmax_weigh`, and a log-sum-exp of the same scores comes from that too.
+    Widths are padded to multiples of 8. The pass moves a rounding, so `--strict` skips
+    it. It leaves a function with a backward as it is.
+  }];
+}
+
 def ExpandCompositesPass : GF_Pass<"gf-expand-composites", Sized> {
   let summary = "Replace composites by their decompositions";
   let description = [{
@@ -300,7 +312,9 @@ def LegalizePass : GF_Pass<"gf-legalize", Primitives> {
     a long K and too few tiles to fill the device is split along K. A sum or a
     concatenation of more than 64 operands becomes a tree. A gather whose index
     no failed check can reach is marked `unpoisoned`. If a GEMM reads any other, it
-    gathers zeros for a bad index, and its result gets the NaN.
+    gathers zeros for a bad index, and its result gets the NaN. A sum or a softmax
+    over `gfk.scores` becomes a chain of its own, and any other op that no chain can hold
+    gets its scores from a `gfk.matmul`.
   }];
 }
 
@@ -314,7 +328,17 @@ def CutColumnsPass : GF_Pass<"gf-cut-columns", Legal> {
   }];
 }
 
-def GroupGemmsPass : GF_Pass<"gf-group-gemms", Legal> {
+def GroupChainsPass : GF_Pass<"gf-group-chains", Legal> {
+  let summary = "Put each chain of GEMMs in a fusion";
+  let description = [{
+    The fusion holds a `gfk.weigh` or `gfk.softmax_weigh`, the scores behind it, the ops
+    between them, and the views through which it reads its matrices in place. Two that need
+    the same scores, as the gradients of keys and values do, share one.
+  }];
+}
+
+def GroupGemmsPass : GF_Pass<"gf-group-gemms",
+                             "grouped chains (`gf-group-chains`)"> {
   let summary = "Put each GEMM in a fusion, with its epilogue";
   let description = [{
     The fusion takes the gathers and views before the GEMM, and after it the

@@ -66,6 +66,7 @@ static void buildFusePipeline(OpPassManager &manager) {
   buildLowerPipeline(manager);
   manager.addPass(createLegalizePass());
   manager.addPass(createCutColumnsPass());
+  manager.addPass(createGroupChainsPass());
   manager.addPass(createGroupGemmsPass());
   manager.addPass(createConfigureGemmsPass());
   manager.addPass(createMaterializePass());
@@ -89,6 +90,10 @@ SmallVector<Stage> getStages(const PipelineOptions &options) {
     manager.addPass(createSetOptionsPass(options.target));
     buildPreparePipeline(manager, options.entry, options.sizeHints);
   });
+  if (fuses && !options.strict)
+    add("gf-chain-gemms", [](OpPassManager &manager) {
+      manager.addPass(createChainGemmsPass());
+    });
   if (options.grad) {
     add("gf-differentiate", [=](OpPassManager &manager) {
       buildDifferentiatePipeline(manager, options.backward,

@@ -23,6 +23,7 @@ def Gfk_Dialect : Dialect {
   let extraClassDeclaration = [{
   private:
     void registerTrustedOps();
+    void registerChainOps();
     void registerFusionOps();
     void registerKernelOps();
   }];

@@ -44,6 +44,7 @@ void GfkDialect::initialize() {
       >();
   addInterfaces<Inlining, Folding>();
   registerTrustedOps();
+  registerChainOps();
   registerFusionOps();
   registerKernelOps();
 }

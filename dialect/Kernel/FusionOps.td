@@ -12,7 +12,9 @@ def GFK_FusionOp : GFK_Op<"fusion", [RecursiveMemoryEffects, SingleBlock]> {
     that needs one of its elements computes it.
 
     A fusion with `rows` is a row kernel, in which each of so many rows needs
-    only the same row of what the kernel computes. Any other holds a GEMM or a
+    only the same row of what the kernel computes. One that yields the results
+    of `gfk.weigh` or `gfk.softmax_weigh` is a chain, and also holds the scores and all between.
+    Any other holds a GEMM or a
     `gfk.column_reduce`, and its epilogue. With `halves`, that sees both halves
     of the GEMM's columns at once, or if they are `interleaved`, pairs of
     neighbours. `tile` and `tile_columns` are the target's choice for a GEMM.

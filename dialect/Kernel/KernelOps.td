@@ -30,7 +30,7 @@ def GFK_KernelOp : GFK_LaunchOp<"kernel", [NoTerminator]> {
   let description = [{
     The block's arguments are the inputs and then the results, which the
     kernel fills with `gfk.store`. It holds one kernel template: `gfk.rows`,
-    `gfk.segments`, `gfk.gemm` or `gfk.sort`. `origins` are the user's ops that
+    `gfk.segments`, `gfk.gemm`, `gfk.chain` or `gfk.sort`. `origins` are the user's ops that
     it computes, and `notes` explain it to the user. Each row of a `gfk.rows`
     reads only its own share of the inputs that `by_row` numbers. Memory
     planning adds `places`, one for each result.
@@ -218,6 +218,60 @@ def GFK_GemmOp : GFK_TemplateOp<"gemm"> {
     LayoutAttr getLayout(unsigned matrix) {
       return ::llvm::cast<LayoutAttr>(getLayouts()[matrix]);
     }
+  }];
+}
+
+def GFK_ChainOp : GFK_Op<"chain", [HasParent<"KernelOp">, AttrSizedOperandSegments]> {
+  let summary = "GEMMs whose left operands are functions of other GEMMs' tiles";
+  let description = [{
+    It is attention, and each half of attention's backward. For each batch and
+    each of `m` rows, it sums over `repeats` and over `n` columns:
+
+        score[t]  = left[t][row, :] . right[t][column, :]     for one or two t
+        output[u][batch, row, :] = sum of rnd(weight[u]) * value[u][column, :]
+
+    `matrices` holds `left` and `right` for each score, and then `value` for each
+    output. They have one element type, to which `rnd` rounds. `start` takes a
+    batch and a repeat, and yields an i64 for each matrix: the offset of its first
+    element. `row_strides` and `widths` count each matrix's elements. All three are
+    multiples of 8, and a width is from 8 to 256. The one or two `outputs` are
+    dense, and each is f32 or of the matrices' type.
+
+    `weights` takes a batch, a repeat, a row, a column and the scores. It yields
+    each output's weight, may load and report, and stores nothing.
+
+    With `stats`, there is one score and one output, and `weights` yields a logit
+    and a factor. `stats` are then the row's `max` and `sum`, as
+    `gf.softmax_stats` gives them for the logits. The weight is
+    `exp(logit - max) * factor`, for any running `max`, and the output is divided
+    by `sum` unless `n` is 0.
+
+    The weights are known to be 0 unless `row - before <= column <= row + after`,
+    and also where `live`, which takes the first four arguments of `weights`,
+    yields false. A tile with no other weights is skipped. `weights` still gives
+    those zeros by itself, in the tiles that are visited.
+  }];
+  let arguments = (ins Variadic<GFK_SizedTensor>:$matrices,
+                       Variadic<GFK_SizedTensor>:$outputs,
+                       Variadic<GFK_SizedTensor>:$stats,
+                       DenseI64ArrayAttr:$row_strides, DenseI64ArrayAttr:$widths,
+                       GF_SizeAttr:$batches, GF_SizeAttr:$repeats,
+                       GF_SizeAttr:$m, GF_SizeAttr:$n,
+                       OptionalAttr<GF_SizeAttr>:$before,
+                       OptionalAttr<GF_SizeAttr>:$after);
+  let regions = (region SizedRegion<1>:$start, SizedRegion<1>:$weights,
+                        MaxSizedRegion<1>:$live);
+  let assemblyFormat = [{
+    $matrices `into` $outputs (`stats` $stats^ `:` type($stats))? attr-dict
+    `:` type($matrices) `->` type($outputs)
+    `start` $start `weights` $weights (`live` $live^)?
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    unsigned getNumScores() {
+      return (getMatrices().size() - getOutputs().size()) / 2;
+    }
+    bool hasSoftmax() { return !getStats().empty(); }
   }];
 }
 

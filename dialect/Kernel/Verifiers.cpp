@@ -1,5 +1,6 @@
 // What the interpreter and the emitters assume of kernels. Offsets are left to
 // be checked as they are used.
+#include "dialect/Kernel/ChainOps.h"
 #include "dialect/Kernel/KernelOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -49,8 +50,11 @@ static LogicalResult verifyScalarOp(Operation *op) {
 }
 
 static bool isWritten(BlockArgument tensor) {
-  return llvm::any_of(tensor.getUsers(),
-                      llvm::IsaPred<StoreOp, ScatterAddOp, SortOp>);
+  return llvm::any_of(tensor.getUses(), [](OpOperand &use) {
+    if (auto chain = dyn_cast<ChainOp>(use.getOwner()))
+      return use.getOperandNumber() >= chain.getMatrices().size();
+    return isa<StoreOp, ScatterAddOp, SortOp>(use.getOwner());
+  });
 }
 
 static LogicalResult verifyPlaces(LaunchOpInterface op) {
@@ -66,7 +70,7 @@ LogicalResult KernelOp::verifyRegions() {
     return emitOpError(
         "expects its block to take the inputs, then the results");
   if (!llvm::hasSingleElement(*getBody()) ||
-      !isa<RowsOp, SegmentsOp, GemmOp, SortOp>(getTemplate()))
+      !isa<RowsOp, SegmentsOp, GemmOp, ChainOp, SortOp>(getTemplate()))
     return emitOpError("expects its block to hold one kernel template");
   if (llvm::any_of(getBody()->getArguments().take_front(getNumOperands()),
                    isWritten))
@@ -175,6 +179,73 @@ static StringRef findBrokenRule(GemmOp op) {
 }
 
 LogicalResult GemmOp::verifyRegions() {
+  const StringRef broken = findBrokenRule(*this);
+  return expect(*this, broken.empty(), broken);
+}
+
+/// The first rule that the tensors of `op` break, or nothing.
+static StringRef findBrokenTensorRule(ChainOp op) {
+  const size_t matrices = op.getMatrices().size();
+  const size_t outputs = op.getOutputs().size();
+  if (outputs < 1 || outputs > 2 ||
+      (matrices != outputs + 2 && matrices != outputs + 4))
+    return "one or two outputs with their values, and one or two scores";
+  if (op.hasSoftmax() && (op.getStats().size() != 2 || matrices != 3))
+    return "a maximum and a sum as 'stats', with one score and one output";
+  const ArrayRef<int64_t> widths = op.getWidths();
+  if (widths.size() != matrices || !llvm::all_of(widths, isChainWidth) ||
+      op.getRowStrides().size() != matrices ||
+      llvm::any_of(op.getRowStrides(), [](int64_t stride) {
+        return stride <= 0 || stride % kChainWidthStep != 0;
+      }))
+    return "a width up to 256 and a row stride for each matrix, in steps of 8";
+  for (const size_t score : llvm::seq(op.getNumScores()))
+    if (widths[2 * score] != widths[2 * score + 1])
+      return "the two matrices of a score to have one width";
+  const Type type = getElementType(op.getMatrices().front());
+  if (!isa<FloatType>(type) || llvm::any_of(op.getMatrices(), [&](Value each) {
+        return getElementType(each) != type;
+      }))
+    return "matrices of one float type";
+  const Size rows = op.getBatches().getSize() * op.getM().getSize();
+  for (auto [output, width] :
+       llvm::zip_equal(op.getOutputs(), widths.take_back(outputs)))
+    if (getNumElements(output) != rows * width ||
+        (getElementType(output) != type && !getElementType(output).isF32()))
+      return "each output to hold its value's width for each row, in f32 or "
+             "the matrices' type";
+  for (const Value stat : op.getStats())
+    if (getNumElements(stat) != rows || !getElementType(stat).isF32())
+      return "'stats' to hold an f32 for each row";
+  return {};
+}
+
+static bool yieldsOnly(Region &region, Type type) {
+  return llvm::all_of(region.front().back().getOperandTypes(),
+                      [&](Type each) { return each == type; }) &&
+         region.getOps<StoreOp>().empty();
+}
+
+static StringRef findBrokenRule(ChainOp op) {
+  if (const StringRef broken = findBrokenTensorRule(op); !broken.empty())
+    return broken;
+  Builder builder(op.getContext());
+  if (!hasShape(op.getStart(), 2, op.getMatrices().size()) ||
+      !yieldsOnly(op.getStart(), builder.getI64Type()))
+    return "'start' to take a batch and a repeat, and to yield an i64 for each "
+           "matrix";
+  if (!hasShape(op.getWeights(), 4 + op.getNumScores(),
+                op.getOutputs().size() + op.hasSoftmax()) ||
+      !yieldsOnly(op.getWeights(), builder.getF32Type()))
+    return "'weights' to take a position and its scores, to store nothing, and "
+           "to yield each weight or a logit and a factor";
+  if (!op.getLive().empty() && (!hasShape(op.getLive(), 4, 1) ||
+                                !yieldsOnly(op.getLive(), builder.getI1Type())))
+    return "'live' to take a position, to store nothing and to yield an i1";
+  return {};
+}
+
+LogicalResult ChainOp::verifyRegions() {
   const StringRef broken = findBrokenRule(*this);
   return expect(*this, broken.empty(), broken);
 }

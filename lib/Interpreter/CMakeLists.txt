@@ -1,4 +1,5 @@
 add_library(gradfuse_interpreter STATIC
+  Chains.cpp
   Folder.cpp
   Interpreter.cpp
   Kernels.cpp

@@ -77,6 +77,14 @@ private:
                      std::optional<std::pair<int64_t, int64_t>> kRange);
   Scalars findMaximum(GemmOp op, ArrayRef<Scalars> positions);
   void runGemm(GemmOp op);
+  /// One column of a row of a chain.
+  struct ChainTerm {
+    Scalars weights;
+    /// Of the column's row in each value.
+    SmallVector<int64_t, 2> offsets;
+  };
+  SmallVector<ChainTerm> listTerms(ChainOp op, int64_t batch, int64_t row);
+  void runChainRow(ChainOp op, int64_t batch, int64_t row);
 
   Machine &machine;
   KernelOp kernel;
@@ -369,6 +377,83 @@ void KernelRunner::runGemm(GemmOp op) {
   }
 }
 
+/// Leaves out all that the band and `live` allow, so that a wrong one shows.
+SmallVector<KernelRunner::ChainTerm>
+KernelRunner::listTerms(ChainOp op, int64_t batch, int64_t row) {
+  const int64_t columns = evaluate(op.getN());
+  const int64_t first =
+      op.getBefore() ? std::max<int64_t>(row - evaluate(op.getBeforeAttr()), 0)
+                     : 0;
+  const int64_t last =
+      op.getAfter() ? std::min(row + evaluate(op.getAfterAttr()), columns - 1)
+                    : columns - 1;
+  SmallVector<ChainTerm> terms;
+  for (const int64_t repeat : llvm::seq(evaluate(op.getRepeats()))) {
+    const Scalars starts =
+        call(op.getStart(), {integer(batch), integer(repeat)});
+    const auto findRow = [&](size_t matrix, int64_t number) {
+      return starts[matrix].integer + number * op.getRowStrides()[matrix];
+    };
+    for (int64_t column = first; column <= last; ++column) {
+      Scalars arguments{integer(batch), integer(repeat), integer(row),
+                        integer(column)};
+      if (!op.getLive().empty() &&
+          !call(op.getLive(), arguments).front().integer)
+        continue;
+      size_t matrix = 0;
+      for (; matrix < size_t{2} * op.getNumScores(); matrix += 2) {
+        double score = 0;
+        for (const int64_t k : llvm::seq(op.getWidths()[matrix]))
+          score +=
+              element(op.getMatrices()[matrix], findRow(matrix, row) + k).real *
+              element(op.getMatrices()[matrix + 1],
+                      findRow(matrix + 1, column) + k)
+                  .real;
+        arguments.push_back(
+            {.real = machine.isExact() ? score : static_cast<float>(score)});
+      }
+      terms.push_back({call(op.getWeights(), arguments)});
+      for (; matrix < starts.size(); ++matrix)
+        terms.back().offsets.push_back(findRow(matrix, column));
+    }
+  }
+  return terms;
+}
+
+void KernelRunner::runChainRow(ChainOp op, int64_t batch, int64_t row) {
+  SmallVector<ChainTerm> terms = listTerms(op, batch, row);
+  const int64_t place = batch * evaluate(op.getM()) + row;
+  double divisor = 1;
+  if (op.hasSoftmax()) {
+    Reductions stats(ReducerAttr::get(op.getContext(), "softmax_stats"),
+                     folders);
+    for (const ChainTerm &term : terms)
+      stats.add(term.weights.front());
+    const Scalars totals = stats.getTotals();
+    for (auto [stat, total] : llvm::zip_equal(op.getStats(), totals))
+      element(stat, place) = total;
+    for (ChainTerm &term : terms)
+      term.weights[0].real = std::exp(term.weights[0].real - totals[0].real) *
+                             term.weights[1].real;
+    if (evaluate(op.getN()) != 0)
+      divisor = totals[1].real;
+  }
+  for (auto [number, output] : llvm::enumerate(op.getOutputs())) {
+    const size_t matrix = size_t{2} * op.getNumScores() + number;
+    const Value values = op.getMatrices()[matrix];
+    std::vector<double> sums(op.getWidths()[matrix]);
+    for (const ChainTerm &term : terms) {
+      double weight = term.weights[number].real;
+      if (!machine.isExact())
+        weight = roundTo(weight, getElementType(values));
+      for (const int64_t k : llvm::seq(std::ssize(sums)))
+        sums[k] += weight * element(values, term.offsets[number] + k).real;
+    }
+    for (const int64_t k : llvm::seq(std::ssize(sums)))
+      element(output, place * std::ssize(sums) + k).real = sums[k] / divisor;
+  }
+}
+
 void KernelRunner::run() {
   TypeSwitch<Operation *>(kernel.getTemplate())
       .Case([&](RowsOp op) {
@@ -377,6 +462,11 @@ void KernelRunner::run() {
       })
       .Case([&](SegmentsOp op) { runSegments(op); })
       .Case([&](GemmOp op) { runGemm(op); })
+      .Case([&](ChainOp op) {
+        for (const int64_t batch : llvm::seq(evaluate(op.getBatches())))
+          for (const int64_t row : llvm::seq(evaluate(op.getM())))
+            runChainRow(op, batch, row);
+      })
       .Case([&](SortOp op) { runSort(op); });
 }
 

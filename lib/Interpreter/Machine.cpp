@@ -108,7 +108,7 @@ void Machine::dispatch(Operation *op) {
     return runFusion(fusion);
   if (auto pointwise = dyn_cast<PointwiseOpInterface>(op))
     return runPointwise(pointwise);
-  if (runPrimitive(*this, op) || runKernel(*this, op))
+  if (runPrimitive(*this, op) || runChainOp(*this, op) || runKernel(*this, op))
     return;
   fail("the interpreter cannot run " + op->getName().getStringRef());
 }

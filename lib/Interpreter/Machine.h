@@ -64,6 +64,9 @@ private:
 /// Runs a primitive that is not pointwise. Returns false for any other op.
 bool runPrimitive(Machine &machine, Operation *op);
 
+/// Runs an op of ChainOps.td. Returns false for any other op.
+bool runChainOp(Machine &machine, Operation *op);
+
 /// Runs gfk.kernel or gfk.chunks. Returns false for any other op.
 bool runKernel(Machine &machine, Operation *op);
 

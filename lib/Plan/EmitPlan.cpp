@@ -165,6 +165,10 @@ static SmallVector<Size> getNarrowCounts(Operation *op) {
           counts.push_back(k.getSize());
         return counts;
       })
+      .Case([](ChainOp chain) -> SmallVector<Size> {
+        return {chain.getBatches().getSize() * chain.getM().getSize(),
+                chain.getRepeats().getSize() * chain.getN().getSize()};
+      })
       .Case([](SegmentsOp segments) -> SmallVector<Size> {
         return {segments.getRows().getSize(), segments.getColumns().getSize(),
                 segments.getCount().getSize()};

@@ -35,4 +35,8 @@ plan::LaunchInfo countScalarTraffic(KernelOp kernel,
 /// The bytes of a GEMM's operands, and its FLOPs.
 plan::LaunchInfo countGemmCost(GemmOp op, const KernelContext &context);
 
+/// The bytes of a chain's matrices, outputs and stats, and the FLOPs of the
+/// positions in its band.
+plan::LaunchInfo countChainCost(ChainOp op, const KernelContext &context);
+
 } // namespace mlir::gf

@@ -145,6 +145,10 @@ AccessCounter::findExtent(BlockArgument argument) const {
         return region == &op.getTerm() ? size(op.getRows())
                                        : size(op.getCount());
       })
+      .Case([&](ChainOp op) {
+        return size(std::array{op.getBatches(), op.getRepeats(), op.getM(),
+                               op.getN()}[place]);
+      })
       .Case([&](GemmOp op) {
         if (region == &op.getOffset())
           return size(op.getGroups()) + 1;
@@ -478,6 +482,54 @@ plan::LaunchInfo countGemmCost(GemmOp op, const KernelContext &context) {
                              context.toExpr(toSize(2 * op.getParts()));
   for (const SizeAttr k : op.getKs().getAsRange<SizeAttr>())
     cost.matmulFlops = cost.matmulFlops + flopsPerK * context.toExpr(toSize(k));
+  return cost;
+}
+
+/// Twice the positions with `column > row + reach`, among `rows` by `columns`.
+static SizeExpr countTwiceBeyond(const SizeExpr &rows, const SizeExpr &columns,
+                                 const SizeExpr &reach) {
+  const SizeExpr side = max(columns + reach * -1 + -1, 0);
+  const SizeExpr cut = max(side + rows * -1, 0);
+  return side * (side + 1) + cut * (cut + 1) * -1;
+}
+
+plan::LaunchInfo countChainCost(ChainOp op, const KernelContext &context) {
+  const auto size = [&](SizeAttr each) {
+    return context.toExpr(each.getSize());
+  };
+  const SizeExpr m = size(op.getM()), n = size(op.getN());
+  const SizeExpr pairs = size(op.getBatches()) * size(op.getRepeats());
+  const OperandRange starts = op.getStart().front().back().getOperands();
+  llvm::MapVector<Value, SizeExpr> read;
+  DenseSet<std::pair<Value, Value>> seen;
+  int64_t widths = 0;
+  for (auto [number, matrix] : llvm::enumerate(op.getMatrices())) {
+    const bool isLeft =
+        number < size_t{2} * op.getNumScores() && number % 2 == 0;
+    const int64_t width = op.getWidths()[number];
+    widths += isLeft ? 0 : width;
+    if (seen.insert({getMemory(matrix), starts[number]}).second) {
+      SizeExpr &elements = read[getMemory(matrix)];
+      elements = elements + pairs * (isLeft ? m : n) * width;
+    }
+  }
+
+  plan::LaunchInfo cost;
+  for (const auto &[tensor, elements] : read)
+    cost.bytesRead =
+        cost.bytesRead +
+        min(elements, countWhole(tensor, context)) * getElementBytes(tensor);
+  for (const Value tensor : op->getOperands().drop_front(starts.size()))
+    cost.bytesWritten = cost.bytesWritten +
+                        countWhole(tensor, context) * getElementBytes(tensor);
+  SizeExpr twiceArea = m * n * 2;
+  if (op.getAfter())
+    twiceArea =
+        twiceArea + countTwiceBeyond(m, n, size(op.getAfterAttr())) * -1;
+  if (op.getBefore())
+    twiceArea =
+        twiceArea + countTwiceBeyond(n, m, size(op.getBeforeAttr())) * -1;
+  cost.matmulFlops = pairs * twiceArea * widths;
   return cost;
 }
 

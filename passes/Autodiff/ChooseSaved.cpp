@@ -79,6 +79,8 @@ void Chooser::findForcedRecomputation() {
         worklist.push_back(operand.getDefiningOp());
     }
   }
+  for (const ScoresOp scores : pair.getForward().getOps<ScoresOp>())
+    forcedOps.insert(scores);
   // Keeping what follows cheaply from a marked value would defeat the mark.
   for (Operation &op : pair.getForward()) {
     const bool follows = llvm::any_of(op.getOperands(), [&](Value operand) {

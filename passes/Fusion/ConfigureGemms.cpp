@@ -228,6 +228,8 @@ void Configurer::splitReductions() {
 static LogicalResult configureGemms(Block &block,
                                     const FusionOptions &options) {
   for (FusionOp fusion : llvm::to_vector(block.getOps<FusionOp>())) {
+    if (isChain(fusion))
+      continue;
     std::optional<TiledFusion> tiled = TiledFusion::analyse(fusion);
     if (!tiled)
       return failure();

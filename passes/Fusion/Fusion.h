@@ -2,6 +2,7 @@
 //
 //   gf-legalize         rewrites ops into forms that a kernel template has
 //   gf-cut-columns      slices the GEMMs that are only gathered and summed
+//   gf-group-chains     puts chained GEMMs, as of attention, in a gfk.fusion
 //   gf-group-gemms      puts each GEMM and its epilogue in a gfk.fusion
 //   gf-configure-gemms  picks its tile, and splits its reductions by tile
 //   gf-materialize      marks the other values that go to memory

@@ -1,6 +1,7 @@
 // Gives each GEMM, and each column reduction, the ops that can be computed from
 // one tile of its result, and picks which of their values it stores.
 #include "dialect/Graph/Builder.h"
+#include "passes/Fusion/Chains/Chain.h"
 #include "passes/Fusion/Epilogue.h"
 #include "passes/Support/ValueCut.h"
 
@@ -93,6 +94,8 @@ void GemmGrouper::findGroups() {
     if (needsOperandsInMemory(&op))
       for (const Value operand : op.getOperands())
         materialized.insert(stripReshapes(operand));
+    if (auto fusion = dyn_cast<FusionOp>(op))
+      materialized.insert_range(getMatrixBases(fusion));
     if (isElemental(&op) || isa<ConstantOp>(op)) {
       int stage = 0;
       for (const Value operand : op.getOperands())
@@ -263,6 +266,7 @@ static void noteRefusals(Group &group) {
   for (const Value value : group.stores) {
     for (Operation *user : value.getUsers()) {
       if (needsOperandsInMemory(user) || isa<MatmulOp>(user) ||
+          isa<FusionOp>(user->getParentOp()) ||
           group.epilogue.contains(user->getResult(0)) ||
           haveSameOrigin(user, group.getRoot()))
         continue;
@@ -404,7 +408,7 @@ namespace {
 
 struct GroupGemmsPass : impl::GroupGemmsPassBase<GroupGemmsPass> {
   void runOnOperation() override {
-    if (failed(forEachGraph(getOperation(), Form::Legal, getArgument(),
+    if (failed(forEachGraph(getOperation(), Form::ChainsGrouped, getArgument(),
                             groupGemms)))
       signalPassFailure();
   }

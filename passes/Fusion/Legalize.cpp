@@ -1,5 +1,6 @@
 // Rewrites a graph of primitives so that every op is elemental or can be the
 // root of a kernel. Afterwards a long reduction reduces the last axis alone.
+#include "passes/Fusion/Chains/Chain.h"
 #include "passes/Fusion/Gemm.h"
 #include "passes/Fusion/Reductions.h"
 #include "passes/Support/TrainingPair.h"
@@ -143,6 +144,7 @@ static void legalizeOp(Operation *op, const ReductionLegalizer &reductions,
 }
 
 static LogicalResult legalize(Block &block, const FusionOptions &options) {
+  legalizeChains(block, options);
   for (MatmulOp gemm : llvm::to_vector(block.getOps<MatmulOp>()))
     gatherInLoads(gemm, options);
   const ReductionLegalizer reductions(block, options.target);

@@ -1,6 +1,7 @@
 // Marks the elemental values that must be in memory, and those that are cheaper
 // to store than to compute wherever they are needed.
 #include "dialect/Graph/Builder.h"
+#include "passes/Fusion/Chains/Chain.h"
 #include "passes/Fusion/Epilogue.h"
 #include "passes/Fusion/Rows.h"
 
@@ -127,6 +128,10 @@ LogicalResult Materializer::storeRequired() {
     auto fusion = dyn_cast<FusionOp>(op);
     if (!fusion)
       continue;
+    if (isChain(fusion)) {
+      llvm::for_each(getMatrixBases(fusion), require);
+      continue;
+    }
     const std::optional<TiledFusion> tiled = TiledFusion::analyse(fusion);
     if (!tiled)
       return failure();
@@ -151,6 +156,14 @@ void Materializer::findShared() {
   }
 }
 
+/// Whether `use` has a float for each row, or for each column, of its owner.
+static bool isOfRowOrColumn(OpOperand &use) {
+  const Value value = use.get();
+  return isa<PointwiseOpInterface>(use.getOwner()) && isFloat(value) &&
+         getRank(value) >= 2 && !isSameMatrixPosition(use) &&
+         (getSize(value, -1) == 1) != (getSize(value, -2) == 1);
+}
+
 void Materializer::storeIfRepeated(OpOperand &use) {
   Operation *op = use.getOwner();
   Value value = use.get();
@@ -159,6 +172,10 @@ void Materializer::storeIfRepeated(OpOperand &use) {
     return;
   if (auto topK = dyn_cast<TopKOp>(op);
       topK && topK.getK() > kMaxRepeatedOps && getCost(value) > 1)
+    return store(value, "its consumer reads each element many times");
+  // Between a chain's products, each op takes time from the tensor cores.
+  if (isChain(op->getParentOp()) && isOfRowOrColumn(use) &&
+      getCost(stripWidening(value)) > 1 && getBytesRead(value) > 0)
     return store(value, "its consumer reads each element many times");
   // A GEMM asks for offsets and for a gathered row's index over and over.
   const bool repeats = isElemental(op)

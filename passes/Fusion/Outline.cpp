@@ -11,6 +11,8 @@ static FailureOr<BuiltKernel> buildKernel(Operation *op, const Pitches &pitches,
   auto fusion = dyn_cast<FusionOp>(op);
   if (!fusion)
     return buildSortKernel(cast<SortByKeyOp>(op), pitches, options);
+  if (isChain(fusion))
+    return buildChainKernel(fusion, pitches);
   return fusion.getRows() ? buildRowKernel(fusion, pitches)
                           : buildTiledKernel(fusion, pitches, options);
 }

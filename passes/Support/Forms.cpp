@@ -76,6 +76,8 @@ static std::optional<Form> findMissingForm(Operation *op, Form wanted) {
     return Form::Legal;
   if (isa<FusionOp>(op->getParentOp()))
     return std::nullopt;
+  if (isa<ScoresOp, WeighOp, SoftmaxWeighOp>(op))
+    return Form::ChainsGrouped;
   if (op->hasTrait<HasEpilogue>())
     return Form::GemmsGrouped;
   if (auto fusion = dyn_cast<FusionOp>(op);
@@ -96,7 +98,9 @@ static Form getEarliestForm(Operation *op) {
   if (isa<KernelOp>(op))
     return Form::Outlined;
   if (auto fusion = dyn_cast<FusionOp>(op))
-    return fusion.getRows() ? Form::RowsGrouped : Form::GemmsGrouped;
+    return fusion.getRows() ? Form::RowsGrouped
+           : isChain(op)    ? Form::ChainsGrouped
+                            : Form::GemmsGrouped;
   if (isa<TileReduceOp, TileMaxOp>(op))
     return isa<FusionOp>(op->getParentOp()) ? Form::GemmsGrouped
                                             : Form::Outlined;
@@ -112,6 +116,7 @@ static StringRef getRemedy(Form form) {
       "known sizes; run --gf-prepare",
       "primitives; run --gf-lower",
       "reductions that a kernel can do; run --gf-legalize",
+      "each chain in a fusion; run --gf-group-chains",
       "each GEMM in a fusion; run --gf-group-gemms",
       "a tile for each GEMM; run --gf-configure-gemms",
       "results in memory; run --gf-materialize",

@@ -20,6 +20,8 @@ enum class Form : uint8_t {
   Primitive,
   /// Every op is elemental or can be the root of a kernel.
   Legal,
+  /// Each chain of GEMMs is in a fusion.
+  ChainsGrouped,
   /// Each GEMM and each column reduction is in a fusion.
   GemmsGrouped,
   /// Each GEMM has a tile.

@@ -53,6 +53,13 @@ bool needsOperandsInMemory(Operation *op) {
                                !isa<FusionOp>(op->getParentOp()));
 }
 
+bool isChain(Operation *op) {
+  if (auto fusion = dyn_cast<FusionOp>(op))
+    return llvm::any_of(*fusion.getBody(),
+                        [](Operation &each) { return isChain(&each); });
+  return isa<WeighOp, SoftmaxWeighOp>(op);
+}
+
 bool isRowMember(Operation *op) {
   return isa<IndexingOpInterface>(op) && !isElemental(op) &&
          !op->hasTrait<HasEpilogue>();
@@ -62,6 +69,15 @@ bool isSamePosition(OpOperand &use) {
   Operation *op = use.getOwner();
   return (broadcasts(op) || isa<ReshapeOp>(op)) &&
          getNumElements(use.get()) == getNumElements(op->getResult(0));
+}
+
+bool isSameMatrixPosition(OpOperand &use) {
+  if (!isSamePosition(use))
+    return false;
+  const Value result = use.getOwner()->getResult(0);
+  return getRank(result) >= 2 && getRank(use.get()) >= 2 &&
+         getSize(result, -1) == getSize(use.get(), -1) &&
+         getSize(result, -2) == getSize(use.get(), -2);
 }
 
 llvm::SetVector<Value> followPositions(Value start) {

@@ -42,6 +42,8 @@ inline bool isInMemory(Value value) {
 }
 /// Whether `op` is a loop or ends a graph, and so cannot compute its operands.
 bool needsOperandsInMemory(Operation *op);
+/// Whether `op` ends a chain of GEMMs, or is a fusion that holds one.
+bool isChain(Operation *op);
 /// Whether a row kernel writes `op`'s results.
 bool isRowMember(Operation *op);
 
@@ -50,6 +52,8 @@ bool isRowMember(Operation *op);
 /// Whether the result's element at each position needs only `use`'s element at
 /// that position, counted in row-major order.
 bool isSamePosition(OpOperand &use);
+/// Whether that holds, and the result's last two axes are those of `use` too.
+bool isSameMatrixPosition(OpOperand &use);
 /// `start`, and the values that follow from it position by position.
 llvm::SetVector<Value> followPositions(Value start);
 /// The most equal blocks into which `use` and its owner's results can be cut,

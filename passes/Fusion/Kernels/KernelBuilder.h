@@ -49,10 +49,14 @@ public:
   // So these name an element by its row-major offset.
 
   Value elementAt(Value value, const Index &offset);
+  Value elementAt(Value value, const Coordinates &at) {
+    return element(value, at, {});
+  }
   /// Provides an element for the rest of the current region.
   void setElement(Value value, const Index &offset, Value scalar);
   void store(Value value, const Index &offset, Value scalar);
 
+  IndexSpace &getSpace() { return space; }
   std::pair<Index, Index> split(const Index &index, const Size &divisor) {
     return space.split(index, divisor);
   }
@@ -61,7 +65,7 @@ public:
   Value toInteger(const Index &index, Type type);
 
   /// Values with one element for each row of a row kernel or of a tile, once
-  /// they are known.
+  /// they are known. A chain's scores are among them, each at its one position.
   DenseMap<Value, Value> rowTotals;
   /// In the epilogue of a GEMM that is ragged in M: its row's group.
   struct KnownGroup {

@@ -1,4 +1,4 @@
-// GEMMs, segments and sorts. Row kernels have their own file.
+// GEMMs, segments and sorts. Row kernels and chains have their own files.
 #include "passes/Fusion/Kernels/Templates.h"
 
 #include "dialect/Interfaces/ScalarBuilder.h"

@@ -16,6 +16,8 @@ struct BuiltKernel {
 FailureOr<BuiltKernel> buildRowKernel(FusionOp fusion, const Pitches &pitches);
 FailureOr<BuiltKernel> buildTiledKernel(FusionOp fusion, const Pitches &pitches,
                                         const FusionOptions &options);
+FailureOr<BuiltKernel> buildChainKernel(FusionOp fusion,
+                                        const Pitches &pitches);
 FailureOr<BuiltKernel> buildSortKernel(SortByKeyOp sort, const Pitches &pitches,
                                        const FusionOptions &options);
 

@@ -1,0 +1,171 @@
+// Gives every use of scores a way to be computed. A sum along rows or columns
+// is a chain whose values are ones. Any other op that no chain can hold, as the
+// gradient of a bias for each query and key, gets scores that are in memory.
+#include "passes/Fusion/Chains/Chain.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::gf {
+
+namespace {
+
+class ChainLegalizer {
+public:
+  ChainLegalizer(MLIRContext *context, const FusionOptions &options)
+      : builder(context), options(options) {}
+
+  void visit(Operation *op);
+
+private:
+  bool fitsKernel(Operation *weigh) const;
+  Value buildOnes(GraphBuilder &g, Value weights, int64_t axis) const;
+  bool trySum(GraphBuilder &g, SumOp sum);
+  bool tryStats(GraphBuilder &g, SoftmaxStatsOp stats);
+  Value getStored(Value value, Operation *reader);
+
+  OpBuilder builder;
+  const FusionOptions &options;
+  /// The functions of scores, each with the type of the matrices behind it.
+  DenseMap<Value, Type> tiled;
+  IRMapping stored;
+};
+
+} // namespace
+
+static Value buildMatmul(GraphBuilder &g, Value lhs, Value rhs,
+                         bool transposeLhs, bool transposeRhs) {
+  auto op = g.create<CheckedMatmulOp>(g.open(g.f32()), lhs, rhs, Value(),
+                                      transposeLhs, transposeRhs);
+  const Value product = op.decompose(g).front();
+  op.erase();
+  return product;
+}
+
+/// The results of a weigh, from ops on whole tensors.
+static SmallVector<Value> expandWeigh(GraphBuilder &g, Operation *op) {
+  Value weights = op->getOperand(0);
+  const Value values = op->getOperand(1), result = op->getResult(0);
+  SmallVector<Value> results{result};
+  auto weigh = dyn_cast<WeighOp>(op);
+  if (!weigh) {
+    SoftmaxStatsOp stats = g.softmaxStats(weights);
+    llvm::append_range(results, stats->getResults());
+    weights = g.div(g.exp(g.sub(weights, stats.getMax())), stats.getSum());
+    if (const Value factor = cast<SoftmaxWeighOp>(op).getFactor())
+      weights = g.mul(weights, factor);
+  }
+  const Value product =
+      buildMatmul(g, g.convert(weights, getElementType(values)), values,
+                  weigh && weigh.getTransposed(), false);
+  results.front() =
+      g.convert(g.sumTo(product, getSizes(result)), getElementType(result));
+  return results;
+}
+
+bool ChainLegalizer::fitsKernel(Operation *weigh) const {
+  return Chain::of(weigh).fitsKernel() &&
+         (options.target.chainsF32 ||
+          !getElementType(weigh->getOperand(1)).isF32());
+}
+
+/// Values for a chain that sums over `axis` of `weights`.
+Value ChainLegalizer::buildOnes(GraphBuilder &g, Value weights,
+                                int64_t axis) const {
+  SmallVector<Size> sizes(getRank(weights) - 2, 1);
+  sizes.append({getSize(weights, axis), kChainWidthStep});
+  return g.broadcast(g.scalar(1, tiled.at(weights)), sizes);
+}
+
+bool ChainLegalizer::trySum(GraphBuilder &g, SumOp sum) {
+  const Value x = sum.getX();
+  SmallVector<int64_t> axes = getReducedAxes(sum);
+  const int64_t rank = getRank(x);
+  if (axes.empty() || axes.back() < rank - 2)
+    return false;
+  const int64_t axis = axes.pop_back_val();
+  const Value weighed =
+      buildWeigh(g, x, buildOnes(g, x, axis), axis == rank - 2, x);
+  if (!fitsKernel(weighed.getDefiningOp()))
+    return false;
+  SmallVector<Size> sizes = getSizes(x);
+  sizes[axis] = 1;
+  const Value partial = g.reshape(g.slice(weighed, rank - 1, 0, 1), sizes);
+  sum.replaceAllUsesWith(
+      g.convert(g.reshape(g.sum(partial, axes), getSizes(sum.getResult())),
+                getElementType(sum)));
+  return true;
+}
+
+bool ChainLegalizer::tryStats(GraphBuilder &g, SoftmaxStatsOp stats) {
+  const Value x = stats.getX();
+  SoftmaxWeighOp weigh =
+      buildSoftmaxWeigh(g, x, buildOnes(g, x, -1), {}, tiled.at(x));
+  if (!fitsKernel(weigh))
+    return false;
+  stats->replaceAllUsesWith(weigh->getResults().drop_front());
+  return true;
+}
+
+/// `value`, computed again from GEMMs that write their results.
+Value ChainLegalizer::getStored(Value value, Operation *reader) {
+  if (!tiled.contains(value) || stored.contains(value))
+    return stored.lookupOrDefault(value);
+  Operation *op = value.getDefiningOp();
+  auto scores = dyn_cast<ScoresOp>(op);
+  if (!scores) {
+    for (const Value operand : op->getOperands())
+      getStored(operand, reader);
+    return builder.clone(*op, stored)->getResult(0);
+  }
+  GraphBuilder g(builder, op);
+  const Value product =
+      buildMatmul(g, scores.getLhs(), scores.getRhs(), false, true);
+  if (auto gemm = stripReshapes(product).getDefiningOp<MatmulOp>())
+    noteMissedSaving(gemm, "is stored", getNumElements(product) * sizeof(float),
+                     "{} needs each score, and not a sum of them", reader);
+  stored.map(value, product);
+  return product;
+}
+
+/// A chain rounds its result as it stores it.
+static void absorbRounding(WeighOp weigh) {
+  auto convert =
+      weigh->hasOneUse() ? dyn_cast<ConvertOp>(*weigh->user_begin()) : nullptr;
+  if (!convert || getElementType(convert) != getElementType(weigh.getValues()))
+    return;
+  weigh.getResult().setType(convert.getType());
+  convert.replaceAllUsesWith(weigh.getResult());
+}
+
+void ChainLegalizer::visit(Operation *op) {
+  builder.setInsertionPoint(op);
+  GraphBuilder g(builder, op);
+  const bool staysChain = isChain(op) && fitsKernel(op);
+  for (OpOperand &use : op->getOpOperands()) {
+    const Type type = tiled.lookup(use.get());
+    if (!type || (staysChain && use.getOperandNumber() != 1))
+      continue;
+    if (carriesScores(use))
+      tiled[op->getResult(0)] = type;
+    else if ((isa<SumOp>(op) && trySum(g, cast<SumOp>(op))) ||
+             (isa<SoftmaxStatsOp>(op) && tryStats(g, cast<SoftmaxStatsOp>(op))))
+      return;
+    else
+      use.set(getStored(use.get(), op));
+  }
+  if (auto scores = dyn_cast<ScoresOp>(op))
+    tiled[scores] = getElementType(scores.getLhs());
+  else if (isChain(op) && !staysChain)
+    op->replaceAllUsesWith(expandWeigh(g, op));
+  else if (auto weigh = dyn_cast<WeighOp>(op))
+    absorbRounding(weigh);
+}
+
+void legalizeChains(Block &block, const FusionOptions &options) {
+  ChainLegalizer legalizer(block.getParentOp()->getContext(), options);
+  for (Operation &op : block)
+    legalizer.visit(&op);
+  eraseDeadOps(block);
+}
+
+} // namespace mlir::gf
