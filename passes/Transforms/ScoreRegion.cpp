@@ -96,20 +96,41 @@ static Value matchSoftmax(Operation *op) {
   return unshifted ? unshifted : logits;
 }
 
-void respellSoftmaxes(CheckedMatmulOp first) {
-  const ScoreRegion region = ScoreRegion::of(first);
-  if (region.products.empty())
-    return;
-  llvm::SetVector<Operation *> dead;
-  for (Value value : region.values) {
-    Operation *op = value.getDefiningOp();
-    if (const Value logits = matchSoftmax(op)) {
-      OpBuilder builder(op);
-      value.replaceAllUsesWith(
-          GraphBuilder(builder, op).unary<SoftmaxOp>(logits));
-      dead.insert(op);
-    }
-  }
+/// The slices that cut the sink off a softmax of `concat(x, sink)`, where `x`
+/// is the first input.
+static SmallVector<SliceOp> findCutSoftmaxes(ConcatOp concat) {
+  const int64_t last = getRank(concat) - 1;
+  if (concat.getAxis() != last || concat.getInterleaved() ||
+      concat.getNumOperands() != 2 || getSize(concat.getOperand(1), -1) != 1)
+    return {};
+  SmallVector<Operation *> readers(concat->getUsers());
+  for (Operation *user : concat->getUsers())
+    if (isa<SubOp>(user) && matchShifted<MaxOp>(user->getResult(0)) == concat)
+      llvm::append_range(readers, user->getUsers());
+  SmallVector<SliceOp> cuts;
+  for (Operation *softmax :
+       llvm::make_filter_range(readers, llvm::IsaPred<SoftmaxOp>))
+    for (Operation *user : softmax->getUsers())
+      if (auto cut = dyn_cast<SliceOp>(user);
+          cut && cut.getAxis() == last && cut.getBegin() == 0 &&
+          cut.getStep() == 1 && cut.getType() == concat.getOperand(0).getType())
+        cuts.push_back(cut);
+  return cuts;
+}
+
+static Value buildSoftmaxWithSink(GraphBuilder &g, Value x, Value sink) {
+  const Value logits = g.widen(x);
+  sink = g.widen(sink);
+  SoftmaxStatsOp stats = g.softmaxStats(logits);
+  const Value max = g.unary<StopGradientOp>(g.maximum(stats.getMax(), sink));
+  const Value sum =
+      g.add(g.mul(stats.getSum(), g.exp(g.sub(stats.getMax(), max))),
+            g.exp(g.sub(sink, max)));
+  return g.convert(g.mul(g.exp(g.sub(logits, max)), g.div(1, sum)),
+                   getElementType(x));
+}
+
+static void eraseUnused(llvm::SetVector<Operation *> dead, Operation *first) {
   while (!dead.empty()) {
     Operation *op = dead.pop_back_val();
     if (!op || op == first || !isOpTriviallyDead(op))
@@ -118,6 +139,32 @@ void respellSoftmaxes(CheckedMatmulOp first) {
       dead.insert(operand.getDefiningOp());
     op->erase();
   }
+}
+
+void respellSoftmaxes(CheckedMatmulOp first) {
+  llvm::SetVector<Operation *> dead;
+  const auto replace = [&](Operation *op,
+                           function_ref<Value(GraphBuilder &)> build) {
+    OpBuilder builder(op);
+    GraphBuilder g(builder, op);
+    op->getResult(0).replaceAllUsesWith(build(g));
+    dead.insert(op);
+  };
+  const ScoreRegion region = ScoreRegion::of(first);
+  for (const Value value : region.values)
+    for (Operation *user : llvm::to_vector(value.getUsers()))
+      if (auto concat = dyn_cast<ConcatOp>(user);
+          concat && concat.getOperand(0) == value)
+        for (const SliceOp cut : findCutSoftmaxes(concat))
+          replace(cut, [&](GraphBuilder &g) {
+            return buildSoftmaxWithSink(g, value, concat.getOperand(1));
+          });
+  if (!region.products.empty())
+    for (const Value value : region.values)
+      if (const Value logits = matchSoftmax(value.getDefiningOp()))
+        replace(value.getDefiningOp(),
+                [&](GraphBuilder &g) { return g.unary<SoftmaxOp>(logits); });
+  eraseUnused(std::move(dead), first);
 }
 
 } // namespace mlir::gf

@@ -19,7 +19,8 @@ struct ScoreRegion {
 };
 
 /// Makes a gf.softmax of each `e / sum(e)`, `exp(x - logsumexp(x))` and
-/// `exp(log_softmax(x))` that follows from `first`.
+/// `exp(log_softmax(x))` that follows from `first`. One over `x` and a further
+/// column, which is then cut off, is put in terms of the stats of `x` alone.
 void respellSoftmaxes(CheckedMatmulOp first);
 
 } // namespace mlir::gf

@@ -52,4 +52,8 @@ set(spellings ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/spellings.
   --bin ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME random.spellings COMMAND ${spellings} --count 24)
 add_test(NAME random.spellings.gpu COMMAND ${spellings} --seed 24 --count 3 --target sm_90a)
-set_tests_properties(random.spellings.gpu PROPERTIES ${shared_cache})
+set(attention ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/attention.py
+  --bin ${PROJECT_BINARY_DIR}/bin)
+add_test(NAME random.attention COMMAND ${attention} --count 30)
+add_test(NAME random.attention.gpu COMMAND ${attention} --seed 30 --count 4 --device sim --arch sm_90a)
+set_tests_properties(random.spellings.gpu random.attention.gpu PROPERTIES ${shared_cache})

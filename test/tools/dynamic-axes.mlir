@@ -68,11 +68,11 @@ func.func @widths(%x: !m {gf.grad}, %up: !m {gf.grad}, %down: !m {gf.grad}, %b: 
 !q = tensor<?x2x?x16xbf16>
 !k = tensor<?x1x?x16xbf16>
 !s = tensor<?x2x?x?xbf16>
-func.func @batched(%q: !q {gf.grad}, %k: !k {gf.grad}, %v: !k {gf.grad}) -> !q {
+func.func @batched(%q: !q {gf.grad}, %k: !k {gf.grad}, %v: !k {gf.grad}) -> (!q, !s) {
   %scores = gf.matmul %q, %k transpose_rhs : (!q, !k) -> !s
   %p = gf.softmax %scores : !s
   %y = gf.matmul %p, %v : (!s, !k) -> !q
-  return %y : !q
+  return %y, %p : !q, !s
 }
 
 // Only the batch is dynamic, so Hopper's own kernels can run it.
