@@ -1,4 +1,4 @@
-// A small model that gives every pass something to do: a norm, experts, and a
+// A small model that gives every pass something to do: attention, a norm, experts, and a
 // head whose logits take several chunks.
 !x = tensor<?x8xbf16>
 !rows = tensor<?x8xbf16>
@@ -12,7 +12,10 @@ func.func private @activation(%h: tensor<?x16xbf16>) -> !rows {
 func.func @model(%x: !x {gf.grad}, %scale: tensor<8xbf16> {gf.grad}, %router: tensor<3x8xbf16> {gf.grad},
                  %up: tensor<3x16x8xbf16> {gf.grad}, %down: tensor<3x8x8xbf16> {gf.grad = f32},
                  %head: tensor<70x8xbf16> {gf.grad = f32}, %labels: tensor<?xi64>) -> tensor<f32> {
-  %n = gf.rms_norm %x, %scale epsilon(1.0e-5) : (!x, tensor<8xbf16>) -> !x
+  %s = gf.matmul %x, %x transpose_rhs : (!x, !x) -> tensor<?x?xbf16>
+  %weights = gf.softmax %s : tensor<?x?xbf16>
+  %seen = gf.matmul %weights, %x : (tensor<?x?xbf16>, !x) -> !x
+  %n = gf.rms_norm %seen, %scale epsilon(1.0e-5) : (!x, tensor<8xbf16>) -> !x
   %scores = gf.linear %n, %router : (!x, tensor<3x8xbf16>) -> tensor<?x3xf32>
   %p = gf.softmax %scores : tensor<?x3xf32>
   %gates, %experts = gf.top_k %p k(2) : (tensor<?x3xf32>) -> (tensor<?x2xf32>, !pairs)
