@@ -30,6 +30,10 @@ enum class KernelTemplate : uint8_t {
   /// Takes the count, the number of keys, and the addresses of the offsets,
   /// the order and the ranks.
   Sort,
+  /// Takes the matrices' DType, the numbers of scores and of outputs, the
+  /// batches, the repeats, M, N, and the band's `before` and `after`. Each
+  /// matrix has an address, a row stride and a width.
+  Chain,
 };
 
 /// A GEMM's accumulators come in strips of this many columns, which its parts
@@ -62,6 +66,30 @@ struct Body {
   int64_t (*footprint)(const Word *arguments, int64_t group, int64_t begin,
                        int64_t end, int64_t strip,
                        const void **lines) = nullptr;
+
+  // A chain's functions. A strip is `kStripColumns` rows from `row` on. Its
+  // tiles are transposed, with a strip for each of the columns [begin, end).
+  // `stats` has a strip of running maxima, and then one of running sums.
+
+  /// Writes the offset of each matrix.
+  void (*start)(const Word *arguments, int64_t batch, int64_t repeat,
+                int64_t *offsets) = nullptr;
+  /// Whether any weight of the tile may be other than 0. If it is missing, any
+  /// may.
+  int64_t (*live)(const Word *arguments, int64_t batch, int64_t repeat,
+                  int64_t row, int64_t begin, int64_t end) = nullptr;
+  /// Writes each output's weights in the matrices' type, over the scores if
+  /// that is f32. It may overwrite both tiles of scores. A softmax also updates
+  /// `stats`, and rescales the output's `sums`.
+  void (*weigh)(const Word *arguments, int64_t batch, int64_t repeat,
+                int64_t row, int64_t begin, int64_t end, float *firstScores,
+                float *secondScores, void *firstWeights, void *secondWeights,
+                float *stats, float *sums) = nullptr;
+  /// Stores rows [begin, end) of an output from `sums`, which is not transposed
+  /// and has rows `stride` apart.
+  void (*finish)(const Word *arguments, int64_t batch, int64_t output,
+                 int64_t begin, int64_t end, int64_t stride, const float *sums,
+                 const float *stats) = nullptr;
 };
 
 } // namespace gradfuse::cpu

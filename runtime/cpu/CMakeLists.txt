@@ -1,5 +1,6 @@
 # The loops around the generated code. They include nothing of LLVM.
 add_library(gradfuse_cpu_templates STATIC
+  templates/Chain.cpp
   templates/Copy.cpp
   templates/Gemm.cpp
   templates/GemmBlock.cpp

@@ -47,6 +47,8 @@ public:
         static_cast<KernelTemplate>(words[kTemplateWord]);
     if (kernelTemplate == KernelTemplate::Gemm)
       return runGemm(call, routines, workers);
+    if (kernelTemplate == KernelTemplate::Chain)
+      return runChain(call, routines, workers);
     if (kernelTemplate == KernelTemplate::Sort)
       return runSort(call);
     if (kernelTemplate != KernelTemplate::Tasks || !call.body.task)
@@ -89,6 +91,10 @@ loadCpuKernels(const plan::PlanData &plan, const Processor &processor,
     GRADFUSE_TRY(code->find(i + 1, "indices", bodies[i].indices));
     GRADFUSE_TRY(code->find(i + 1, "epilogue", bodies[i].epilogue));
     GRADFUSE_TRY(code->find(i + 1, "footprint", bodies[i].footprint));
+    GRADFUSE_TRY(code->find(i + 1, "start", bodies[i].start));
+    GRADFUSE_TRY(code->find(i + 1, "live", bodies[i].live));
+    GRADFUSE_TRY(code->find(i + 1, "weigh", bodies[i].weigh));
+    GRADFUSE_TRY(code->find(i + 1, "finish", bodies[i].finish));
   }
   return std::unique_ptr<runtime::LoadedKernels>(std::make_unique<CpuKernels>(
       *std::move(code), std::move(bodies), *routines, workers));

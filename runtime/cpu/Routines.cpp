@@ -37,8 +37,13 @@ Packing getPacking(const Processor &processor, DType type, bool kContiguous) {
   return kContiguous ? Packing{type, 1, 2} : Packing{type, 2, 1};
 }
 
-std::string nameMultiply(int64_t rows, bool takesPairs) {
-  return concatText(takesPairs ? "multiply_pairs_" : "multiply_", rows);
+/// Which of `Method::multiply` and `Method::multiplyStrip` a routine is.
+enum class RightOperand : uint8_t { Panels, Strip };
+
+std::string nameMultiply(int64_t rows, bool takesPairs, RightOperand form) {
+  return concatText(form == RightOperand::Strip ? "multiply_strip_"
+                                                : "multiply_",
+                    takesPairs ? "pairs_" : "", rows);
 }
 
 /// The accumulators take three quarters of the registers.
@@ -94,7 +99,7 @@ private:
 
   void defineCopy(Packing packing);
   void defineTranspose(Packing packing);
-  void defineMultiply(int64_t rows, bool takesPairs);
+  void defineMultiply(int64_t rows, bool takesPairs, RightOperand form);
 
   llvm::LLVMContext context;
   llvm::Module module{"routines", context};
@@ -235,23 +240,34 @@ Value *Generator::multiplyAdd(Value *left, Value *right, Value *sum,
       {sum, ir.CreateBitCast(left, pairs), ir.CreateBitCast(right, pairs)});
 }
 
-void Generator::defineMultiply(int64_t rows, bool takesPairs) {
-  const Values given = define(nameMultiply(rows, takesPairs), "ppipipi");
-  Value *a = given[0], *words = given[2], *lines = given[5], *pace = given[6];
+void Generator::defineMultiply(int64_t rows, bool takesPairs,
+                               RightOperand form) {
+  const bool isStrip = form == RightOperand::Strip;
+  const Values given = define(nameMultiply(rows, takesPairs, form),
+                              isStrip ? "ppipi" : "ppipipi");
+  Value *a = given[0], *words = given[2];
   const int64_t panelColumns = vectors * lanes;
+  const int64_t strideOfB = isStrip ? kStripColumns : panelColumns;
   Values acc;
   for (int64_t i = 0; i < rows * vectors; ++i)
     acc.push_back(createLocal(ir, floats));
   Value *progress = createLocal(ir, ir.getInt64Ty());
   ir.CreateStore(number(0), progress);
-  Value *stride = ir.CreateUDiv(pace, number(kStripColumns / panelColumns));
+  const auto fetchNext = [&] {
+    Value *done = ir.CreateLoad(ir.getInt64Ty(), progress);
+    prefetch(loadPointer(given[5], ir.CreateLShr(done, kPaceBits)));
+    Value *stride =
+        ir.CreateUDiv(given[6], number(kStripColumns / panelColumns));
+    ir.CreateStore(ir.CreateAdd(done, stride), progress);
+  };
 
   emitLoop(
       ir, number(0), number(kStripColumns), panelColumns, [&](Value *column) {
-        Value *b = at(given[1], column, number(kRunWords), number(0));
+        Value *b =
+            at(given[1], column, number(isStrip ? 1 : kRunWords), number(0));
         const auto step = [&](Value *k, int64_t ahead) {
-          Value *rowOfB = at(at(b, k, number(panelColumns), number(0)),
-                             ahead * panelColumns);
+          Value *rowOfB =
+              at(at(b, k, number(strideOfB), number(0)), ahead * strideOfB);
           Value *columnOfA = ir.CreateGEP(ir.getFloatTy(), a, k);
           Values right;
           for (const int64_t vector : llvm::seq(vectors))
@@ -274,9 +290,8 @@ void Generator::defineMultiply(int64_t rows, bool takesPairs) {
           ir.CreateStore(llvm::Constant::getNullValue(floats), sum);
         Value *whole = ir.CreateAnd(words, -kStepsPerFetch);
         emitLoop(ir, number(0), whole, kStepsPerFetch, [&](Value *k) {
-          Value *done = ir.CreateLoad(ir.getInt64Ty(), progress);
-          prefetch(loadPointer(lines, ir.CreateLShr(done, kPaceBits)));
-          ir.CreateStore(ir.CreateAdd(done, stride), progress);
+          if (!isStrip)
+            fetchNext();
           for (const int64_t ahead : llvm::seq(kStepsPerFetch))
             step(k, ahead);
         });
@@ -314,9 +329,11 @@ std::string Generator::generate() {
     }
   }
   for (int64_t rows = 1; rows <= kTileRows; ++rows) {
-    defineMultiply(rows, false);
-    if (processor.multipliesBf16)
-      defineMultiply(rows, true);
+    for (const auto form : {RightOperand::Panels, RightOperand::Strip}) {
+      defineMultiply(rows, false, form);
+      if (processor.multipliesBf16)
+        defineMultiply(rows, true, form);
+    }
   }
   std::string bitcode;
   llvm::raw_string_ostream out(bitcode);
@@ -343,9 +360,15 @@ Result<Routines> findRoutines(const NativeCode &code, size_t module,
     GRADFUSE_TRY(code.find(module, along.name("copy"), method.packA[1]));
     GRADFUSE_TRY(code.find(module, across.name("copy"), method.packB[0]));
     GRADFUSE_TRY(code.find(module, along.name("transpose"), method.packB[1]));
-    for (int64_t rows = 1; rows <= kTileRows; ++rows)
-      GRADFUSE_TRY(code.find(module, nameMultiply(rows, along.isPair()),
+    for (int64_t rows = 1; rows <= kTileRows; ++rows) {
+      const auto name = [&](RightOperand form) {
+        return nameMultiply(rows, along.isPair(), form);
+      };
+      GRADFUSE_TRY(code.find(module, name(RightOperand::Panels),
                              method.multiply[rows - 1]));
+      GRADFUSE_TRY(code.find(module, name(RightOperand::Strip),
+                             method.multiplyStrip[rows - 1]));
+    }
   }
   return routines;
 }

@@ -32,7 +32,7 @@ static llvm::Value *fromStored(IrBuilder &ir, llvm::Value *stored, Type type) {
   llvm_unreachable("an element type that the CPU cannot load");
 }
 
-static llvm::Value *toStored(IrBuilder &ir, llvm::Value *value, Type type) {
+llvm::Value *toStored(IrBuilder &ir, llvm::Value *value, Type type) {
   const auto like = [&](llvm::Type *element) {
     return value->getType()->getWithNewType(element);
   };

@@ -77,6 +77,8 @@ llvm::Value *emitFloorDivide(IrBuilder &ir, llvm::Value *lhs, llvm::Value *rhs);
 /// `kLanes` of the elements of `vector`, `step` apart.
 llvm::Value *takeEvery(IrBuilder &ir, llvm::Value *vector, int64_t step,
                        int64_t first = 0);
+/// The bits that a tensor with elements of `type` holds for `value`.
+llvm::Value *toStored(IrBuilder &ir, llvm::Value *value, Type type);
 /// For f32, integers and indices.
 llvm::Type *convertType(IrBuilder &ir, Type type);
 

@@ -7,8 +7,6 @@ namespace mlir::gf::native {
 static_assert(cpu::kDroppedIndex == kDropped &&
               cpu::kPoisonedIndex == kPoisoned);
 
-static plan::SizeExpr toWord(auto value) { return static_cast<int64_t>(value); }
-
 /// Defines `indices`. An empty region keeps its number.
 static void defineIndices(KernelModule &module, ArrayRef<Region *> regions) {
   IrBuilder &ir = module.ir;

@@ -4,6 +4,7 @@ add_library(gradfuse_cpu_emitter STATIC
   Arithmetic.cpp
   BlockEmitter.cpp
   Bodies.cpp
+  Chain.cpp
   CpuTarget.cpp
   EmitKernel.cpp
   KernelModule.cpp

@@ -31,6 +31,7 @@ FailureOr<std::vector<plan::Launch>> emitKernel(KernelOp kernel,
           .Case([&](RowsOp op) { return emitRows(op, module); })
           .Case([&](SegmentsOp op) { return emitSegments(op, module); })
           .Case([&](GemmOp op) { return emitGemm(op, module); })
+          .Case([&](ChainOp op) { return emitChain(op, module); })
           .Case([&](SortOp op) { return emitSort(op, module); });
   if (Operation *op = module.unsupported)
     return op->emitOpError("has no CPU form from (")

@@ -7,9 +7,12 @@
 
 namespace mlir::gf::native {
 
+plan::SizeExpr toWord(auto value) { return static_cast<int64_t>(value); }
+
 plan::Launch emitRows(RowsOp op, KernelModule &module);
 plan::Launch emitSegments(SegmentsOp op, KernelModule &module);
 plan::Launch emitGemm(GemmOp op, KernelModule &module);
+plan::Launch emitChain(ChainOp op, KernelModule &module);
 plan::Launch emitSort(SortOp op, KernelModule &module);
 
 } // namespace mlir::gf::native

@@ -15,10 +15,8 @@ constexpr int64_t kEpilogueCost = 16;
 constexpr int64_t kBlocksPerThread = 4;
 
 std::optional<Gemm> readGemm(const KernelCall &call, const Routines &routines) {
-  size_t place = kHeaderWords;
-  const auto next = [&] {
-    return place++ < call.arguments.size() ? call.arguments[place - 1] : 0;
-  };
+  WordReader words{call.arguments};
+  const auto next = [&] { return words.next(); };
   Gemm gemm{call};
   gemm.type = static_cast<DType>(next());
   gemm.raggedM = next();
@@ -32,14 +30,13 @@ std::optional<Gemm> readGemm(const KernelCall &call, const Routines &routines) {
       !call.body.indices || !call.body.epilogue || !call.body.footprint)
     return std::nullopt;
   gemm.method = &routines[static_cast<size_t>(gemm.type)];
-  for (int64_t terms = next(); terms > 0 && place < call.arguments.size();
-       --terms) {
+  for (int64_t terms = next(); terms > 0 && !words.isOverrun(); --terms) {
     gemm.ks.push_back(next());
     for (int64_t matrix = 0; matrix <= gemm.separateParts(); ++matrix)
       gemm.matrices.push_back({reinterpret_cast<const char *>(next()), next(),
                                next(), next(), next() != 0, next() != 0});
   }
-  if (place > call.arguments.size() || gemm.ks.empty())
+  if (words.isOverrun() || gemm.ks.empty())
     return std::nullopt;
   return gemm;
 }

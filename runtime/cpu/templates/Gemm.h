@@ -21,12 +21,6 @@ constexpr int64_t kBlockRows = 384;
 /// K.
 constexpr int64_t kBlockStripRows = 2304;
 
-struct Range {
-  int64_t begin = 0, end = 0;
-
-  int64_t size() const { return end - begin; }
-};
-
 /// As `#gf.layout` describes it.
 struct Matrix {
   const char *data;

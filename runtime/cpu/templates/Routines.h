@@ -33,6 +33,10 @@ struct Method {
   using Multiply = void (*)(const float *a, const float *b, int64_t words,
                             float *acc, int64_t adds, const void *const *lines,
                             int64_t pace);
+  /// The same for operands that are in the cache. B is not in panels, but has
+  /// whole rows of a strip, as `acc` has.
+  using MultiplyStrip = void (*)(const float *a, const float *b, int64_t words,
+                                 float *acc, int64_t adds);
 
   int64_t elementsInWord = 1;
   /// A packed strip of B is in panels of this many columns, each `kRunWords`
@@ -42,6 +46,7 @@ struct Method {
   std::array<Pack, 2> packA{}, packB{};
   /// By the number of rows, less one.
   std::array<Multiply, kTileRows> multiply{};
+  std::array<MultiplyStrip, kTileRows> multiplyStrip{};
 };
 
 /// By the operands' `DType`.
