@@ -23,7 +23,18 @@ import heap
 import peers
 import torch
 from runner import Runner, RunnerError
-from workloads import ROOT, CrossEntropy, Gemm, Head, Linear, Moe, SwiGlu, Workload, compile_plan
+from workloads import (
+    ROOT,
+    Attention,
+    CrossEntropy,
+    Gemm,
+    Head,
+    Linear,
+    Moe,
+    SwiGlu,
+    Workload,
+    compile_plan,
+)
 
 CEILING = Gemm("forward", 1, 2048, 2048, 2048)
 CEILINGS = {"ceiling": "the ceiling", "oneDNN": "oneDNN's"}
@@ -41,6 +52,8 @@ class Row(NamedTuple):
 
 WIDE = Moe("f32", 1024, width=1024, hidden=512, experts=32, chosen=8)
 FINE = Moe("f32", 2048, width=1536, hidden=256, experts=128, chosen=8)
+CAUSAL = Attention("f32", 2048, heads=8, width=64)
+LONG = Attention("f32", 4096, heads=4, width=128)
 ROWS = {
     "moe32-f32": Row(WIDE, (UNFUSED, ONE_THREAD, MORE_TOKENS, SEQUENCES)),
     "moe128-f32": Row(FINE),
@@ -50,6 +63,11 @@ ROWS = {
     "linear": Row(Linear("f32", 2048, width=2048), (ONE_THREAD,)),
     "swiglu": Row(SwiGlu("f32", 8192, hidden=4096), (UNFUSED, ONE_THREAD, SEQUENCES)),
     "cross-entropy": Row(CrossEntropy("f32", 2048, classes=32768)),
+    "causal": Row(CAUSAL, (ONE_THREAD, MORE_TOKENS)),
+    "causal-long": Row(LONG, ()),
+    "causal-bf16": Row(replace(CAUSAL, type="bf16"), ()),
+    "window": Row(replace(CAUSAL, window=205), (ONE_THREAD, MORE_TOKENS)),
+    "window-long": Row(replace(LONG, window=410), ()),
 }
 
 

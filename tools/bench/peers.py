@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from runner import Runner
 from torch import Tensor
-from workloads import CrossEntropy, Gemm, Head, Labels, Linear, Moe, SwiGlu, Workload
+from workloads import Attention, CrossEntropy, Gemm, Head, Labels, Linear, Moe, SwiGlu, Workload
 
 Tensors = dict[str, Tensor]
 Layer = Callable[..., Tensor]
@@ -139,6 +139,17 @@ def head(x: Tensor, head: Tensor, labels: Tensor) -> Tensor:
     return cross_entropy(F.linear(x, head), labels)
 
 
+def make_attention(workload: Attention, device: torch.device) -> Layer:
+    """A window needs a mask, which is made once and in the form that the kernel reads."""
+    mask = None
+    if workload.window:
+        positions = torch.arange(workload.tokens, device=device)
+        age = positions[:, None] - positions
+        is_seen = (age >= 0) & (age < workload.window)
+        mask = torch.where(is_seen, 0, -torch.inf).to(TYPES[workload.type])
+    return lambda q, k, v: F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
+
+
 def milliseconds(work: Callable[[], object], on_gpu: bool) -> float:
     if not on_gpu:
         begin = time.perf_counter()
@@ -211,6 +222,8 @@ class Peer:
 
 def make_peers(workload: Workload, inputs: Tensors) -> dict[str, Peer]:
     """By name. The one called "compiled" compiles when it first runs."""
+    if isinstance(workload, Attention):
+        return {"eager": Peer(make_attention(workload, inputs["q"].device), inputs)}
     compile_ = partial(torch.compile, dynamic=False)
     if not isinstance(workload, Moe):
         layers: dict[type, Layer] = {

@@ -237,6 +237,55 @@ func.func @cross_entropy(%logits: !logits {{gf.grad}}, %labels: tensor<?xi64>)
         }
 
 
+@dataclass(frozen=True)
+class Attention(Workload):
+    """Causal attention on one sequence, in which a token sees at most `window` tokens."""
+
+    heads: int
+    width: int
+    window: int | None = None
+
+    def program(self) -> str:
+        return f"""
+!heads = {self.tensor(1, self.heads, "?", self.width)}
+!pairs = tensor<1x{self.heads}x?x?xf32>
+!rounded = {self.tensor(1, self.heads, "?", "?")}
+!rows = tensor<1x1x?x1xi32>
+!columns = tensor<1x1x1x?xi32>
+!ages = tensor<1x1x?x?xi32>
+!mask = tensor<1x1x?x?xi1>
+func.func @attention(%q: !heads {{gf.grad}}, %k: !heads {{gf.grad}}, %v: !heads {{gf.grad}})
+    -> (!heads {{gf.name = "out"}}) {{
+  %products = gf.matmul %q, %k transpose_rhs : (!heads, !heads) -> !pairs
+  %scale = gf.constant dense<{self.width**-0.5:.9e}> : tensor<f32>
+  %scores = gf.mul %products, %scale : (!pairs, tensor<f32>) -> !pairs
+  %i = gf.positions %scores axis(2) : (!pairs) -> !rows
+  %j = gf.positions %scores axis(3) : (!pairs) -> !columns
+  %never = gf.constant dense<0xFF800000> : tensor<f32>
+  %is_past = gf.compare %i, %j predicate<ge> : (!rows, !columns) -> !mask
+  %causal = gf.select %is_past, %scores, %never : (!mask, !pairs, tensor<f32>) -> !pairs
+  %age = gf.sub %i, %j : (!rows, !columns) -> !ages
+  %window = gf.constant dense<{self.window or 0}> : tensor<i32>
+  %is_near = gf.compare %age, %window predicate<lt> : (!ages, tensor<i32>) -> !mask
+  %windowed = gf.select %is_near, %causal, %never : (!mask, !pairs, tensor<f32>) -> !pairs
+  %p = gf.softmax {"%windowed" if self.window else "%causal"} : !pairs
+  %rounded = gf.cast %p : (!pairs) -> !rounded
+  %out = gf.matmul %rounded, %v : (!rounded, !heads) -> !heads
+  return %out : !heads
+}}"""
+
+    def inputs(self) -> dict[str, Normal | Labels]:
+        spec = Normal((1, self.heads, self.tokens, self.width))
+        return dict.fromkeys(("q", "k", "v", "grad.out"), spec)
+
+    def gemms(self) -> list[Gemm]:
+        """Two in forward and five in backward, over the mean number of keys that a token sees."""
+        reach = min(self.window or self.tokens, self.tokens)
+        keys = reach - reach * (reach - 1) // (2 * self.tokens)
+        phases = 2 * ["forward"] + 5 * ["backward"]
+        return [Gemm(phase, self.heads, self.tokens, keys, self.width) for phase in phases]
+
+
 def compile_plan(build: Path, program: Path, plan: Path, *flags: str) -> None:
     tool = build / "bin/gradfuse-compile"
     subprocess.run([str(tool), str(program), "--grad", "-o", str(plan), *flags], check=True)
