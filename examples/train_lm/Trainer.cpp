@@ -46,20 +46,18 @@ Executable build(const Device &device, const std::string &path, bool grad) {
 
 } // namespace
 
-Trainer::Trainer(const Device &device, const std::string &folder,
-                 int64_t batchSize)
-    : device(device), model(build(device, folder + "/model.mlir", true)),
-      adamW(build(device, folder + "/adamw.mlir", false)),
-      labels(expect(device.allocate(DType::I32, {batchSize}))),
+Trainer::Trainer(const Device &device, const std::string &modelPath,
+                 const std::string &optimizerPath, Batch batch)
+    : device(device), model(build(device, modelPath, true)),
+      adamW(build(device, optimizerPath, false)),
       loss(expect(device.allocate(DType::F32, {}))),
       stepNumber(expect(device.allocate(DType::F32, {}))),
       rate(expect(device.allocate(DType::F32, {}))) {
-  // The signature gives every size, so model.mlir can change without this file.
+  // The signature gives every size, so a model can change without this file.
   std::mt19937 random;
   for (const TensorInfo &info : model.plan().signature()) {
     if (info.name == "contexts")
-      contexts =
-          expect(device.allocate(DType::I32, {batchSize, info.shape[1]}));
+      allocateBatch(info.shape, batch);
     if (info.role != TensorRole::Gradient)
       continue;
     const Tensor zeros = expect(hostTensor(DType::F32, info.shape));
@@ -77,6 +75,21 @@ Trainer::Trainer(const Device &device, const std::string &folder,
   inputs.push_back({"labels", labels});
 }
 
+void Trainer::allocateBatch(const Dims &contextShape, Batch batch) {
+  if (const int64_t fixed = contextShape[1]; fixed != kDynamicSize) {
+    contexts = expect(device.allocate(DType::I32, {batch.tokens, fixed}));
+    labels = expect(device.allocate(DType::I32, {batch.tokens}));
+    return;
+  }
+  const int64_t length = std::min(batch.length, batch.tokens);
+  if (batch.tokens % length != 0)
+    fail("--batch: expected a multiple of --length, which is " +
+         std::to_string(length) + ", found " + std::to_string(batch.tokens));
+  const Dims shape{batch.tokens / length, length};
+  contexts = expect(device.allocate(DType::I32, shape));
+  labels = expect(device.allocate(DType::I32, shape));
+}
+
 void Trainer::uploadBatch(std::string_view text) {
   const auto batchSize = static_cast<uint64_t>(contexts.shape[0]);
   const auto length = static_cast<uint64_t>(contexts.shape[1]);
@@ -84,12 +97,15 @@ void Trainer::uploadBatch(std::string_view text) {
     fail("the text must be longer than " + std::to_string(length) + " bytes");
 
   std::vector<int32_t> before, next;
+  const uint64_t predicted = labels.elementCount() / batchSize;
   const uint64_t places = text.size() - length;
   for (uint64_t i = 0; i < batchSize; ++i) {
     const uint64_t begin = (step * batchSize + i) * kSampleStride % places;
     for (const char byte : text.substr(begin, length))
       before.push_back(static_cast<uint8_t>(byte));
-    next.push_back(static_cast<uint8_t>(text[begin + length]));
+    for (const char byte :
+         text.substr(begin + 1 + length - predicted, predicted))
+      next.push_back(static_cast<uint8_t>(byte));
   }
   expect(
       device.copy(viewOf(before.data(), DType::I32, contexts.shape), contexts));

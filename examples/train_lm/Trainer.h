@@ -9,12 +9,18 @@
 
 namespace lm {
 
-/// model.mlir with its weights and the state of AdamW, on any device.
+/// How many bytes each step predicts, and in sequences of what length. A model
+/// with a context of a fixed length has one label for each context instead.
+struct Batch {
+  int64_t tokens, length;
+};
+
+/// A model with its weights and the state of AdamW, on any device.
 class Trainer {
 public:
-  /// Compiles the two programs in `folder`, and draws the first weights.
-  Trainer(const gradfuse::Device &device, const std::string &folder,
-          int64_t batchSize);
+  /// Compiles the two programs, and draws the first weights.
+  Trainer(const gradfuse::Device &device, const std::string &modelPath,
+          const std::string &optimizerPath, Batch batch);
 
   /// Takes a step on a batch from `text`, and gives the loss before it. The
   /// batch depends on the step's number alone, so a run can be resumed.
@@ -33,6 +39,7 @@ private:
     gradfuse::Tensor first, second; ///< AdamW's moments.
   };
 
+  void allocateBatch(const gradfuse::Dims &contextShape, Batch batch);
   void uploadBatch(std::string_view text);
   void update();
   /// What a checkpoint holds besides the step.

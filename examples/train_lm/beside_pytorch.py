@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Trains the same model in PyTorch, from train_lm's first weights and on its batches.
+"""Trains the same transformer in PyTorch, from train_lm's first weights and on its batches.
 
-Fails unless the two losses are within 1% at every step. Needs torch and safetensors.
+Fails unless the two losses are within 0.1% at every step. Needs torch and safetensors.
 """
 
 import argparse
@@ -18,14 +18,29 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 ROOT = Path(__file__).resolve().parents[2]
-LIMIT = 0.01
-# As in model.mlir, adamw.mlir and Trainer.cpp.
-CONTEXT, CHOSEN, BLOCKS, BALANCE_WEIGHT, NORM_EPSILON = 8, 2, 2, 0.01, 1e-6
+LIMIT = 0.001
+# As in transformer.mlir, adamw.mlir and Trainer.cpp.
+HEADS, ROTARY_BASE, CHOSEN, BLOCKS, BALANCE_WEIGHT, NORM_EPSILON = 4, 10000, 2, 2, 0.01, 1e-6
 PEAK_RATE, WARM_UP_STEPS, BETAS, DECAY = 1e-3, 10, (0.9, 0.95), 0.01
 SAMPLE_STRIDE = 2654435761
 
 
-def block(
+def rotate(x: Tensor) -> Tensor:
+    a, b = x.chunk(2, -1)
+    length, pairs = a.shape[-2:]
+    angles = torch.arange(length)[:, None] / ROTARY_BASE ** (torch.arange(pairs) / pairs)
+    return torch.cat([a * angles.cos() - b * angles.sin(), b * angles.cos() + a * angles.sin()], -1)
+
+
+def attention(x: Tensor, norm: Tensor, *projections: Tensor) -> Tensor:
+    *inward, outward = projections
+    normed = F.rms_norm(x, norm.shape, norm, NORM_EPSILON)
+    q, k, v = (F.linear(normed, w).unflatten(-1, (HEADS, -1)).transpose(1, 2) for w in inward)
+    heads = F.scaled_dot_product_attention(rotate(q), rotate(k), v, is_causal=True)
+    return x + F.linear(heads.transpose(1, 2).flatten(2), outward)
+
+
+def mix_experts(
     x: Tensor, norm: Tensor, router: Tensor, gate_up: Tensor, down: Tensor
 ) -> tuple[Tensor, Tensor]:
     normed = F.rms_norm(x, norm.shape, norm, NORM_EPSILON)
@@ -42,25 +57,29 @@ def block(
 
 
 def model(weights: dict[str, Tensor], contexts: Tensor, labels: Tensor) -> Tensor:
-    x, penalty = weights["embedding"][contexts].flatten(1), 0.0
+    x, penalty = weights["embedding"][contexts], 0.0
     for i in range(BLOCKS):
-        names = ("norm", "router", "gate_up", "down")
-        x, imbalance = block(x, *(weights[f"{name}{i}"] for name in names))
+        names = ["attention_norm", "query", "key", "value", "output"]
+        x = attention(x, *(weights[f"{name}{i}"] for name in names))
+        names = ["norm", "router", "gate_up", "down"]
+        rows, imbalance = mix_experts(x.flatten(0, 1), *(weights[f"{name}{i}"] for name in names))
+        x = rows.view_as(x)
         penalty += BALANCE_WEIGHT * imbalance
     norm = weights[f"norm{BLOCKS}"]
     logits = F.linear(F.rms_norm(x, norm.shape, norm, NORM_EPSILON), weights["head"])
-    return F.cross_entropy(logits, labels) + penalty
+    return F.cross_entropy(logits.flatten(0, 1), labels.flatten()) + penalty
 
 
-def train(checkpoint: Path, text: bytes, steps: int, batch: int) -> Iterator[float]:
+def train(checkpoint: Path, text: bytes, steps: int, batch: int, length: int) -> Iterator[float]:
     tensors = load_file(checkpoint).items()
     weights = {n: t.clone().requires_grad_() for n, t in tensors if not n.startswith("adamw.")}
     optimizer = torch.optim.AdamW(weights.values(), betas=BETAS, weight_decay=DECAY, fused=True)
-    windows = torch.tensor(list(text)).unfold(0, CONTEXT + 1, 1)
+    windows = torch.tensor(list(text)).unfold(0, length + 1, 1)
+    sequences = batch // length
     for step in range(steps):
-        samples = torch.arange(step * batch, (step + 1) * batch)
+        samples = torch.arange(step * sequences, (step + 1) * sequences)
         chosen = windows[samples * SAMPLE_STRIDE % len(windows)]
-        loss = model(weights, chosen[:, :-1], chosen[:, -1])
+        loss = model(weights, chosen[:, :-1], chosen[:, 1:])
         optimizer.zero_grad()
         loss.backward()
         optimizer.param_groups[0]["lr"] = PEAK_RATE * min(1, (step + 1) / WARM_UP_STEPS)
@@ -74,22 +93,24 @@ def main() -> int:
     parser.add_argument("--text", type=Path, default=ROOT / "docs/ops.md", help="one file")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--batch", type=int, default=1024)
+    parser.add_argument("--length", type=int, default=128)
     options, flags = parser.parse_known_args()
     command = [str(options.bin / "train_lm"), f"--text={options.text}", *flags]
-    command += [f"--batch={options.batch}", "--log-every=1"]
+    command += [f"--batch={options.batch}", f"--length={options.length}", "--log-every=1"]
 
     log = subprocess.check_output([*command, f"--steps={options.steps}"], text=True)
     ours = [float(loss) for loss in re.findall(r"loss (\S+)", log)]
     with tempfile.TemporaryDirectory() as folder:
         start = Path(folder) / "start.safetensors"
         subprocess.run([*command, "--steps=0", f"--save={start}"], check=True)
-        theirs = list(train(start, options.text.read_bytes(), options.steps, options.batch))
+        text, length = options.text.read_bytes(), min(options.length, options.batch)
+        theirs = list(train(start, text, options.steps, options.batch, length))
 
     gaps = [abs(a - b) / b for a, b in zip(ours, theirs, strict=True)]
     print("step  gradfuse   PyTorch       gap")
     for i in sorted({0, *range(9, options.steps, 10)}):
         print(f"{i + 1:4}{ours[i]:10.5f}{theirs[i]:10.5f}{gaps[i]:10.4%}")
-    print(f"The largest gap at any step is {max(gaps):.4%}; the limit is {LIMIT:.0%}.")
+    print(f"The largest gap at any step is {max(gaps):.4%}; the limit is {LIMIT:.1%}.")
     return 0 if all(gap <= LIMIT for gap in gaps) else 1
 
 

@@ -1,4 +1,4 @@
-// Trains model.mlir on a text. This file has the flags and the loop;
+// Trains a language model on a text. This file has the flags and the loop;
 // Trainer.cpp has the calls to gradfuse.
 #include "Expect.h"
 #include "Trainer.h"
@@ -27,9 +27,13 @@ namespace {
 
 constexpr const char *kUsage = R"(usage: train_lm [--FLAG=VALUE...]
 
+  --model=NAME      transformer or fixed_context (default: the one that --resume
+                    holds, or else transformer)
   --text=PATH       a file, or a folder of files (default: gradfuse's docs)
   --steps=N         stop after step N (default: 1000)
   --batch=N         tokens in each step (default: 1024)
+  --length=N        tokens in each sequence of a transformer, unless the batch
+                    is smaller (default: 128)
   --log-every=N     print the mean loss of each N steps (default: 50)
   --save=FILE       write a safetensors checkpoint at the end, or at Ctrl-C
   --resume=FILE     start from one
@@ -71,14 +75,11 @@ public:
 
 private:
   std::map<std::string, std::string> values = {
-      {"--text", TRAIN_LM_FOLDER "/../../docs"},
-      {"--steps", "1000"},
-      {"--batch", "1024"},
-      {"--log-every", "50"},
-      {"--save", ""},
-      {"--resume", ""},
-      {"--device", "auto"},
-      {"--driver", CudaOptions().driver},
+      {"--model", ""},      {"--text", TRAIN_LM_FOLDER "/../../docs"},
+      {"--steps", "1000"},  {"--batch", "1024"},
+      {"--length", "128"},  {"--log-every", "50"},
+      {"--save", ""},       {"--resume", ""},
+      {"--device", "auto"}, {"--driver", CudaOptions().driver},
       {"--threads", "0"}};
 };
 
@@ -102,6 +103,21 @@ std::string readText(const fs::path &path) {
     text.clear(); // An empty file counts as a failure.
   }
   return text.str();
+}
+
+std::string findModel(const Flags &flags) {
+  std::string name = flags.text("--model");
+  if (name.empty()) {
+    const std::string &checkpoint = flags.text("--resume");
+    const bool hasAttention =
+        checkpoint.empty() ||
+        expect(Safetensors::open({checkpoint})).get("query0");
+    name = hasAttention ? "transformer" : "fixed_context";
+  }
+  if (name != "transformer" && name != "fixed_context")
+    fail("--model: expected transformer or fixed_context, found '" + name +
+         "'");
+  return TRAIN_LM_FOLDER "/" + name + ".mlir";
 }
 
 Device openDevice(const Flags &flags) {
@@ -160,13 +176,15 @@ int main(int argc, char **argv) {
   const Flags flags({argv + 1, argv + argc});
   const int64_t lastStep = flags.number("--steps", 0);
   const int64_t batchSize = flags.number("--batch", 1);
+  const int64_t length = flags.number("--length", 1);
   const int64_t logEvery = flags.number("--log-every", 1);
   const std::string text = readText(flags.text("--text"));
   if (!flags.text("--save").empty())
     checkWritable(flags.text("--save"));
 
   const Device device = openDevice(flags);
-  Trainer trainer(device, TRAIN_LM_FOLDER, batchSize);
+  Trainer trainer(device, findModel(flags), TRAIN_LM_FOLDER "/adamw.mlir",
+                  {batchSize, length});
   if (!flags.text("--resume").empty())
     trainer.resume(flags.text("--resume"));
   std::printf("Training %" PRId64 " weights on %zu bytes of text, on %s\n",
