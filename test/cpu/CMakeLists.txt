@@ -1,4 +1,4 @@
-add_executable(cpu-test DeviceTest.cpp MathTest.cpp GemmTest.cpp)
+add_executable(cpu-test ChainTest.cpp DeviceTest.cpp MathTest.cpp GemmTest.cpp)
 set_target_properties(cpu-test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(cpu-test PRIVATE gradfuse_cli gradfuse_cpu GTest::gtest_main)

@@ -1,6 +1,4 @@
 #include "test/cpu/OnCpu.h"
-#include "tools/cli/Compare.h"
-#include "tools/cli/Reference.h"
 
 #include <cstring>
 #include <future>
@@ -10,45 +8,16 @@ namespace {
 
 using Layers = OnEachInstructionSet;
 
-void expectSameBits(const NamedTensors &found, const NamedTensors &expected) {
-  ASSERT_EQ(found.size(), expected.size());
-  for (size_t i = 0; i < found.size(); ++i)
-    EXPECT_EQ(std::memcmp(found[i].tensor.data, expected[i].tensor.data,
-                          expected[i].tensor.byteSize()),
-              0)
-        << expected[i].name;
-}
-
 TEST_P(Layers, MatchTheInterpreter) {
-  for (const char *name : {"gpt_oss", "lm_head"}) {
-    const Example example(name, 5);
-    const auto reference =
-        take(cli::Reference::load(example.source, {.grad = true}));
-    const auto inputs = cli::unpack(example.inputs);
-    const auto verdicts = take(cli::compare(
-        cli::unpack(runStep(device(), example.plan, example.inputs)), inputs,
-        take(reference.run(inputs, /*f64=*/true)),
-        std::bind_front(&cli::Reference::run, &reference),
-        reference.findPrecisions({.grad = true})));
-    ASSERT_GE(verdicts.size(), 3U);
-    for (const cli::Verdict &verdict : verdicts)
-      EXPECT_EQ(verdict.fault, "") << name << ": " << verdict.name;
-  }
+  for (const char *name : {"gpt_oss", "lm_head"})
+    expectAsInterpreted(device(), Example(name, 5));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Layers, allInstructionSets(), nameInstructionSet);
 
 TEST(CpuDevice, GivesTheSameBitsAtAnyThreadCount) {
-  for (const char *name : {"deepseek_v3", "lm_head", "ppo"}) {
-    const Example example(name, 1201);
-    const auto runOn = [&](int threads) {
-      return runStep(take(openCpu({.threads = threads})), example.plan,
-                     example.inputs);
-    };
-    const NamedTensors alone = runOn(1);
-    for (const int threads : {2, 7})
-      expectSameBits(runOn(threads), alone);
-  }
+  for (const char *name : {"deepseek_v3", "lm_head", "ppo"})
+    expectSameBitsOnAnyThreads(Example(name, 1201));
 }
 
 TEST(CpuDevice, ServesManyCallersAtOnce) {
