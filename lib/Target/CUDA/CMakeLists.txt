@@ -1,5 +1,6 @@
-# The hand-written halves of GEMMs and sorts. They need no MLIR.
+# The hand-written halves of GEMMs, chains and sorts. They need no MLIR.
 add_library(gradfuse_cuda_templates STATIC
+  ChainTiles.cpp
   Mechanisms.cpp
   Gemm.cpp
   Sort.cpp
@@ -13,6 +14,7 @@ if(GRADFUSE_BUILD_COMPILER)
     BlockPrinter.cpp
     Boxes.cpp
     CudaTarget.cpp
+    EmitChain.cpp
     EmitKernel.cpp
     EmitGemm.cpp
     EmitTemplates.cpp

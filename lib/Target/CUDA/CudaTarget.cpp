@@ -66,6 +66,7 @@ public:
     // Who pays for a weight's gradient in forward is after speed, and each
     // chunk reads and writes that gradient once.
     hoistedChunkBytes = 2 * chunkBytes;
+    chainsF32 = true;
     wave = {.tiles = cuda::describeGpu(options.target).multiprocessors,
             .tileRows = 128,
             .tileColumns = 256};

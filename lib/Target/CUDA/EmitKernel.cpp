@@ -12,20 +12,24 @@ using gradfuse::cuda::Parameter;
 
 static FailureOr<std::vector<KernelStage>>
 emitStages(Operation *kernelTemplate, BlockPrinter &printer,
-           const CudaContext &context) {
+           const CudaContext &context, bool lean) {
   using Stages = std::vector<KernelStage>;
+  const auto alone = [](FailureOr<KernelStage> stage) -> FailureOr<Stages> {
+    if (failed(stage))
+      return failure();
+    return Stages{std::move(*stage)};
+  };
   return TypeSwitch<Operation *, FailureOr<Stages>>(kernelTemplate)
       .Case([&](RowsOp op) { return Stages{emitRows(op, printer, context)}; })
       .Case([&](SegmentsOp op) {
         return Stages{emitSegments(op, printer, context)};
       })
       .Case([&](SortOp op) { return emitSort(op, printer, context); })
-      .Case([&](GemmOp op) -> FailureOr<Stages> {
-        FailureOr<KernelStage> stage =
-            emitGemm(op, printer, context, /*lean=*/false);
-        if (failed(stage))
-          return failure();
-        return Stages{std::move(*stage)};
+      .Case([&](GemmOp op) {
+        return alone(emitGemm(op, printer, context, lean));
+      })
+      .Case([&](ChainOp op) {
+        return alone(emitChain(op, printer, context, lean));
       });
 }
 
@@ -116,10 +120,10 @@ static std::string printLeanSource(KernelOp kernel, const CudaContext &context,
   printer.sizes = first.sizes;
   printer.checks = first.checks;
   nameTensors(kernel, context, printer);
-  const FailureOr<KernelStage> stage = emitGemm(
-      cast<GemmOp>(kernel.getTemplate()), printer, context, /*lean=*/true);
+  const FailureOr<std::vector<KernelStage>> stages =
+      emitStages(kernel.getTemplate(), printer, context, /*lean=*/true);
   auto [head, tail] =
-      printSource(kernel, stage->kernelTemplate, fields, methods);
+      printSource(kernel, stages->front().kernelTemplate, fields, methods);
   return head + name + tail;
 }
 
@@ -130,7 +134,7 @@ emitKernel(KernelOp kernel, const CudaContext &context, plan::PlanData &data) {
   BlockPrinter printer(stream);
   std::vector<Parameter> fields = nameTensors(kernel, context, printer);
   FailureOr<std::vector<KernelStage>> stages =
-      emitStages(kernel.getTemplate(), printer, context);
+      emitStages(kernel.getTemplate(), printer, context, /*lean=*/false);
   if (failed(stages))
     return failure();
   if (Operation *op = printer.unsupported)

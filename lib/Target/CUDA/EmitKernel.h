@@ -29,6 +29,8 @@ KernelStage emitSegments(SegmentsOp op, BlockPrinter &printer,
                          const KernelContext &context);
 FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
                                 const CudaContext &context, bool lean);
+FailureOr<KernelStage> emitChain(ChainOp op, BlockPrinter &printer,
+                                 const CudaContext &context, bool lean);
 std::vector<KernelStage> emitSort(SortOp op, BlockPrinter &printer,
                                   const KernelContext &context);
 
