@@ -63,6 +63,9 @@ def test_the_stages_run_with_no_compiler(kit):
         assert eager["over_ours"]["step"] == pytest.approx(eager["ms"]["step"] / ours["ms"]["step"])
         assert 0 < ours["l2_error"] < 0.02
         assert 0 < eager["peer_error"] < 0.2
+    ours, sdpa = find(kind="step", case="small-attention")
+    assert (ours["by"], sdpa["by"]) == ("gradfuse", "SDPA")
+    assert 0 < ours["l2_error"] < 0.02
     (fused,), (unfused,) = find(kind="kernels", routing="skewed"), find(variant="--no-fuse")
     assert len(unfused["kernels"]) > len(fused["kernels"])
     assert find(stage="variants", variant="no gather-fence")

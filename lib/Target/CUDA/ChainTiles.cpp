@@ -118,7 +118,8 @@ std::string printList(const Range &range, Get get) {
   return list + "}";
 }
 
-std::string printConfig(const ChainProblem &problem, const ChainTile &tile) {
+std::string printConfig(const ChainProblem &problem, const ChainTile &tile,
+                        int boxRows) {
   const SharedLayout layout = layOut(problem, tile);
   const auto ofMatrices = [&](auto get) {
     return printList(problem.matrices, get);
@@ -149,6 +150,8 @@ std::string printConfig(const ChainProblem &problem, const ChainTile &tile) {
       .constant("bool kIsWide[]",
                 printList(problem.outputs,
                           [](DType type) { return type == DType::F32; }))
+      .integer("kBoxRows", boxRows)
+      .flag("kHasMaps", boxRows > 0)
       .flag("kSoftmax", problem.softmax)
       .flag("kHasFactor", problem.hasFactor)
       .flag("kHasLive", problem.hasLive)
@@ -172,11 +175,18 @@ std::optional<ChainTemplate> buildChainTemplate(const ChainProblem &problem,
   ChainTile printed = *tile;
   if (lean)
     printed.columns /= 2;
+  const bool usesTma =
+      tile->isWgmma() && problem.hasWholeRows &&
+      std::ranges::all_of(problem.matrices, [](const ChainMatrix &matrix) {
+        return matrix.width % 64 == 0 && matrix.width <= matrix.rowStride;
+      });
+  // The lean form has the same maps.
+  const int boxRows = usesTma ? tile->columns / 2 : 0;
   const bool isFma = tile->loop == MainLoop::Fma;
   return ChainTemplate{
       .kernelTemplate =
           {.header = tile->isWgmma() ? "sm90/chain.cuh" : "sm80/chain.cuh",
-           .declarations = printConfig(problem, printed),
+           .declarations = printConfig(problem, printed, boxRows),
            .call = tile->isWgmma() ? "gf::wgmmaChain<Config>"
                    : isFma         ? "gf::pipelinedChain<Config, gf::ChainFma>"
                                    : "gf::pipelinedChain<Config, gf::ChainMma>",
@@ -189,7 +199,9 @@ std::optional<ChainTemplate> buildChainTemplate(const ChainProblem &problem,
                          tile->rows(), "x", tile->columns),
       .rows = tile->rows(),
       .parts = countParts(problem, *tile),
-      .hasLeanForm = tile->columns > tile->fewestColumns()};
+      .hasLeanForm = tile->columns > tile->fewestColumns(),
+      .takesMaps = tile->isWgmma(),
+      .boxRows = boxRows};
 }
 
 } // namespace gradfuse::cuda

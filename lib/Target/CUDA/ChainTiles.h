@@ -25,6 +25,8 @@ struct ChainProblem {
   bool hasLive = false;
   bool checksScores = false; ///< A check depends on a score.
   bool lastRowsFirst = false;
+  /// Each matrix's tensor is a whole number of the matrix's row strides.
+  bool hasWholeRows = true;
   bool leftRepeats = false; ///< A left matrix depends on the repeat.
   int columnBytes = 0;      ///< At least the size of `Body::Column`.
 
@@ -40,6 +42,9 @@ struct ChainTemplate {
   int rows;  ///< Of each block.
   int parts; ///< With 2, each output has its own blocks.
   bool hasLeanForm;
+  bool takesMaps;
+  /// The rows that TMA moves at once. 0 if it is not used.
+  int boxRows;
 };
 
 /// The lean form has narrower tiles and the same launch. Gives nothing if no

@@ -184,6 +184,8 @@ static cuda::ChainProblem poseProblem(ChainOp op) {
           strides[right] == strides[i] && areEqual(starts[right], starts[i]))
         matrix.sameAs = right;
     problem.matrices.push_back(matrix);
+    problem.hasWholeRows &=
+        strides[i] > 0 && Size(strides[i]).divides(getNumElements(matrices[i]));
     if (i < firstValue && i % 2 == 0 &&
         !op.getRepeats().getSize().isStaticAtMost(1))
       problem.leftRepeats |= (start.getSources(starts[i]) & kRepeat) != 0;
@@ -234,13 +236,44 @@ static std::string printArguments(ChainOp op, const KernelContext &context,
   return "{" + llvm::join(arguments, ", ") + "}";
 }
 
+/// Adds a tensor map for each matrix that TMA moves, and gives the
+/// `gf::ChainMaps`.
+static std::string printMaps(ChainOp op, const cuda::ChainProblem &problem,
+                             int boxRows, const KernelContext &context,
+                             std::vector<cuda::Parameter> &parameters) {
+  if (boxRows == 0)
+    return "{}";
+  SmallVector<std::string> maps;
+  for (auto [tensor, matrix] :
+       llvm::zip_equal(op.getMatrices(), problem.matrices)) {
+    if (matrix.sameAs) {
+      maps.emplace_back("nullptr");
+      continue;
+    }
+    const std::string name = "map" + std::to_string(maps.size());
+    maps.push_back("&" + name);
+    parameters.push_back(
+        {"const __grid_constant__ gf::TensorMap", name,
+         plan::TensorMap{
+             .base = context.getView(tensor),
+             .type = problem.type,
+             .dims = {matrix.rowStride, context.toExpr(getNumElements(tensor) /
+                                                       matrix.rowStride)},
+             .byteStrides = {matrix.rowStride * getElementBytes(tensor)},
+             .box = {64, boxRows},
+             .swizzleBytes = 128}});
+  }
+  return "{{" + llvm::join(maps, ", ") + "}}";
+}
+
 static std::string explain(ChainOp op, const cuda::ChainTemplate &chosen) {
   SmallVector<StringRef> skipped;
   if (op.getBeforeAttr() || op.getAfterAttr())
     skipped.push_back("outside the band of positions");
   if (!op.getLive().empty())
     skipped.push_back("that the mask empties");
-  return formatv("tile {0}{1}; {2}", chosen.tile,
+  return formatv("tile {0}{1}{2}; {3}", chosen.tile,
+                 chosen.boxRows > 0 ? ", moved by TMA" : "",
                  chosen.parts > 1 ? ", once for each output" : "",
                  skipped.empty()
                      ? "visits every tile"
@@ -249,8 +282,9 @@ static std::string explain(ChainOp op, const cuda::ChainTemplate &chosen) {
 
 FailureOr<KernelStage> emitChain(ChainOp op, BlockPrinter &printer,
                                  const CudaContext &context, bool lean) {
+  const cuda::ChainProblem problem = poseProblem(op);
   std::optional<cuda::ChainTemplate> chosen =
-      buildChainTemplate(poseProblem(op), context.target, lean);
+      buildChainTemplate(problem, context.target, lean);
   if (!chosen)
     return op.emitError() << "no tile of this attention fits the shared "
                              "memory of "
@@ -260,8 +294,11 @@ FailureOr<KernelStage> emitChain(ChainOp op, BlockPrinter &printer,
                     .cost = countChainCost(op, context),
                     .hasLeanForm = chosen->hasLeanForm};
   cuda::KernelTemplate &launch = stage.kernelTemplate;
-  launch.call +=
-      "(body, " + printArguments(op, context, launch.parameters) + ");";
+  launch.call += "(body, " + printArguments(op, context, launch.parameters);
+  if (chosen->takesMaps)
+    launch.call += ", " + printMaps(op, problem, chosen->boxRows, context,
+                                    launch.parameters);
+  launch.call += ");";
   launch.blocks = ceilDiv(context.toExpr(op.getM().getSize()), chosen->rows) *
                   context.toExpr(op.getBatches().getSize()) * chosen->parts;
   stage.cost.notes.push_back(explain(op, *chosen));

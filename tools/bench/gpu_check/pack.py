@@ -145,6 +145,7 @@ class Packer:
             return
         yield from self.with_each_tile("moe")
         yield from self.with_each_tile("loss")
+        yield from (plans.default("attention", target) for target in self.targets)
         for file in sorted((ROOT / "examples").glob("*.mlir")):
             self.add_program(f"example-{file.stem}", file.read_text())
             yield from (plans.default(f"example-{file.stem}", target) for target in self.targets)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import Record
-from workloads import Moe
+from workloads import Attention, Moe
 
 from gpu_check import shapes, wheels
 from gpu_check.jobs import Pool, Session, Worker
@@ -72,6 +72,13 @@ def make_environment(folder: Path) -> dict[str, str]:
         for library in sorted(Path(root).glob("*/lib/libnvrtc.so.1?")):
             defaults["GRADFUSE_NVRTC"] = str(library)
     return defaults | dict(os.environ) | {"PYTHONPATH": str(folder / "tools/bench")}
+
+
+def peers_of(case: str, peers: list[str]) -> list[str]:
+    """Attention has no rival, and dense GEMMs would write all of its scores."""
+    if isinstance(shapes.WORKLOADS[case], Attention):
+        return [peer for peer in peers if peer in ("eager", "compiled")]
+    return peers
 
 
 def matches(name: str, texts: list[str]) -> bool:
@@ -189,7 +196,7 @@ class Run:
             extraction = helpers.submit(wheels.extract, self.archive, self.shared["wheels"])
 
         def prepare_timer(case: str) -> None:
-            for peer in compiling or [""]:
+            for peer in peers_of(case, compiling) or [""]:
                 if peer == "rival":
                     extraction.result()
                 about = {"stage": "prepare", "case": case, "by": peer}
@@ -295,7 +302,8 @@ class Run:
     def contest(self, plan: Plan, routing: str) -> None:
         """A peer that ends the process must not cost gradfuse its own times."""
         for peers in (self.peers, ["cuBLAS"]):
-            is_sound = self.work("timing.contest", "time", plan, routing, peers=peers)
+            asked = peers_of(plan.case, peers)
+            is_sound = self.work("timing.contest", "time", plan, routing, peers=asked)
             if is_sound or self.report.of_kind("step", case=plan.case, routing=routing):
                 return
 

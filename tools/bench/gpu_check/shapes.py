@@ -1,17 +1,20 @@
 """The shapes that are checked and timed."""
 
-from workloads import Head, Linear, Moe, Workload
+from workloads import Attention, Head, Linear, Moe, Workload
 
 # The probes' programs. Rows end inside a tile, and the number of row tiles is odd.
 PROBED: dict[str, Workload] = {
     "dense": Linear("bf16", 531, width=512),
     "moe": Moe("bf16", 531, width=256, hidden=128, experts=4, chosen=2),
     "loss": Head("bf16", 300, width=128, classes=1000),
+    "attention": Attention("bf16", 300, heads=2, width=128),
 }
 
 FULL: dict[str, Workload] = {
     "sonic-fine": Moe("bf16", 24576, width=1536, hidden=256, experts=128, chosen=8),
     "head": Head("bf16", 8192, width=4096, classes=128256),
+    "causal-128": Attention("bf16", 8192, heads=32, width=128),
+    "window-64": Attention("bf16", 8192, heads=64, width=64, window=1024),
     "sonic-medium": Moe("bf16", 32768, width=4096, hidden=512, experts=128, chosen=8),
     "qwen3-30b-a3b": Moe("bf16", 32768, width=2048, hidden=768, experts=128, chosen=8),
     "sonic-coarse": Moe("bf16", 32768, width=4096, hidden=2048, experts=64, chosen=4),
@@ -21,6 +24,7 @@ FULL: dict[str, Workload] = {
 SMALL: dict[str, Workload] = {
     "small-moe": Moe("bf16", 24, width=128, hidden=64, experts=2, chosen=2),
     "small-head": Head("bf16", 24, width=128, classes=256),
+    "small-attention": Attention("bf16", 24, heads=2, width=64),
 }
 
 WORKLOADS = FULL | SMALL

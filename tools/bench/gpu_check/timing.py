@@ -15,7 +15,7 @@ import peers
 import torch
 from runner import Record, Runner
 from torch.autograd import DeviceType
-from workloads import Moe
+from workloads import Attention, Moe
 
 from gpu_check import rivals, shapes
 from gpu_check.tasks import emit, open_runner
@@ -134,6 +134,8 @@ class Bench:
         return Contender(partial(issue, "forward"), partial(issue, "backward"))
 
     def name_of(self, contender: str) -> str:
+        if isinstance(self.workload, Attention):
+            return {"eager": "SDPA", "compiled": "FlexAttention"}.get(contender, contender)
         if contender != RIVAL:
             return contender
         return "SonicMoE" if isinstance(self.workload, Moe) else "QuACK"
@@ -142,6 +144,9 @@ class Bench:
         layer: peers.Layer = peers.head
         if isinstance(self.workload, Moe):
             layer = partial(peers.moe_without_atomics, chosen=self.workload.chosen)
+        elif isinstance(self.workload, Attention):
+            make = make_flex_attention if name == "compiled" else peers.make_attention
+            layer = make(self.workload, torch.device(self.device))
         if name == "compiled":
             layer = prepared.get(name) or torch.compile(layer, dynamic=False)
         elif name == RIVAL:
@@ -161,6 +166,19 @@ class Bench:
         errors = [(found[n].float() - want).norm() / want.norm() for n, want in expected.items()]
         self.verdicts[name] = {"peer_error": float(torch.stack(errors).max())}
         return Contender(peer.forward, peer.backward)
+
+
+def make_flex_attention(workload: Attention, device: torch.device) -> peers.Layer:
+    """Its summary of the mask is made once, and is not timed."""
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    tokens, reach = workload.tokens, workload.window or workload.tokens
+
+    def is_seen(_batch: Any, _head: Any, query: Any, key: Any) -> Any:
+        return (query >= key) & (query - key < reach) if workload.window else query >= key
+
+    mask = create_block_mask(is_seen, None, None, tokens, tokens, device=device)
+    return lambda q, k, v: flex_attention(q, k, v, block_mask=mask)
 
 
 @lru_cache(maxsize=1)

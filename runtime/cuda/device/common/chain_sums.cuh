@@ -86,13 +86,15 @@ public:
                        results);
 #pragma unroll
         for (int u = 0; u < kResults; ++u)
-          weights[u][r / 2][i] = results[u];
+          weights[u][r / 2][i] =
+              Config::kSoftmax || inTile < columns ? results[u] : 0.0F;
       }
     }
-    if (columns < Config::kTileN)
-      dropColumnsFrom(columns, weights);
-    if constexpr (Config::kSoftmax)
+    if constexpr (Config::kSoftmax) {
+      if (columns < Config::kTileN)
+        dropColumnsFrom(columns, weights[0]);
       exponentiate(weights[0], weights[1], columns);
+    }
   }
 
   __device__ __forceinline__ void store() {
@@ -111,13 +113,7 @@ public:
         }
       }
       if (exists)
-        forEachConstant<0, kCount>([&]<int kOutput>() {
-          constexpr bool kIsWide = Config::kIsWide[kPart + kOutput];
-          if constexpr (kIsWide)
-            storeRow<float, kOutput>(r, row);
-          else
-            storeRow<typename Config::Element, kOutput>(r, row);
-        });
+        storeRow(r, row);
     }
   }
 
@@ -126,27 +122,25 @@ private:
     return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
   }
 
-  template <class Update>
+  template <int kOutput = 0, class Update>
   __device__ __forceinline__ void updateRow(int r, const Update &update) {
-    forEachConstant<0, kCount>([&]<int kOutput>() {
 #pragma unroll
-      for (int j = 0; j < Value<kOutput>::kPaddedWidth / 4; ++j) {
-        float &sum = sums[kOutput][r / 2][j / 2 * 4 + r % 2 * 2 + j % 2];
-        sum = update(sum);
-      }
-    });
+    for (int j = 0; j < Value<kOutput>::kPaddedWidth / 4; ++j) {
+      float &sum = sums[kOutput][r / 2][j / 2 * 4 + r % 2 * 2 + j % 2];
+      sum = update(sum);
+    }
+    if constexpr (kOutput + 1 < kCount)
+      updateRow<kOutput + 1>(r, update);
   }
 
-  __device__ __forceinline__ static void dropColumnsFrom(int columns,
-                                                         Weights &weights) {
+  __device__ __forceinline__ static void
+  dropColumnsFrom(int columns, ChainFragment<Config> &logits) {
 #pragma unroll
-    for (int u = 0; u < Config::kOutputs; ++u)
+    for (int b = 0; b < Config::kRowBlocks; ++b)
 #pragma unroll
-      for (int b = 0; b < Config::kRowBlocks; ++b)
-#pragma unroll
-        for (int i = 0; i < kHeld; ++i)
-          if (columnOf(i) >= columns)
-            weights[u][b][i] = Config::kSoftmax ? -infinity() : 0.0F;
+      for (int i = 0; i < kHeld; ++i)
+        if (columnOf(i) >= columns)
+          logits[b][i] = -infinity();
   }
 
   /// One step of the online softmax. As in `Softmax`, the maximum stays finite.
@@ -179,16 +173,22 @@ private:
     }
   }
 
-  template <class Stored, int kOutput>
+  template <int kOutput = 0>
   __device__ __forceinline__ void storeRow(int r, int64 row) const {
     constexpr int kWidth = Value<kOutput>::kWidth;
-    Stored *target = static_cast<Stored *>(chain.outputs[kPart + kOutput]) +
-                     row * kWidth + columnOf(0);
+    void *output = chain.outputs[kPart + kOutput];
 #pragma unroll
     for (int j = 0; j < kWidth / 8; ++j) {
       const float *pair = sums[kOutput][r / 2] + 4 * j + r % 2 * 2;
-      storeRun<2>(target + 8 * j, {pair[0], pair[1]});
+      const int64 offset = row * kWidth + columnOf(0) + 8 * j;
+      if constexpr (Config::kIsWide[kPart + kOutput])
+        storeRun<2>(static_cast<float *>(output) + offset, {pair[0], pair[1]});
+      else
+        storeRun<2>(static_cast<typename Config::Element *>(output) + offset,
+                    {pair[0], pair[1]});
     }
+    if constexpr (kOutput + 1 < kCount)
+      storeRow<kOutput + 1>(r, row);
   }
 
   const Body &body;

@@ -21,15 +21,6 @@
 
 namespace gf {
 
-/// Calls `each.operator()<i>()` for each i from `kBegin` up to `kEnd`.
-template <int kBegin, int kEnd, class Each>
-__device__ __forceinline__ void forEachConstant(const Each &each) {
-  if constexpr (kBegin < kEnd) {
-    each.template operator()<kBegin>();
-    forEachConstant<kBegin + 1, kEnd>(each);
-  }
-}
-
 template <class Config>
 struct ChainArguments {
   const typename Config::Element *matrices[Config::kMatrices];
@@ -99,7 +90,8 @@ struct ChainMatrix {
     if (kRows < kRowsAtOnce && row >= kRows)
       return;
     const Element *source = matrix + (int64(first) + row) * kStride + column;
-#pragma unroll
+// Beside TMA this is rare, and has few registers.
+#pragma unroll(Config::kHasMaps ? 1 : kRows)
     for (int i = 0; i < kRows; i += kRowsAtOnce) {
       const unsigned target =
           base + kPlace + locate(row + i % 8, thread % 8) + i / 8 * 1024;
@@ -120,17 +112,15 @@ struct ChainSources {
   long long starts[Config::kMatrices];
 
   /// Starts to copy the left matrices, or all the others.
-  template <bool kLeft>
+  template <bool kLeft, int kIndex = 0>
   __device__ __forceinline__ void copy(const ChainArguments<Config> &chain,
-                                       unsigned base, int first,
-                                       unsigned thread) const {
-    const int rows = int(kLeft ? chain.m : chain.n) - first;
-    forEachConstant<0, Config::kMatrices>([&]<int kIndex>() {
-      using Matrix = ChainMatrix<Config, kIndex>;
-      if constexpr (Matrix::kIsLeft == kLeft && Matrix::kIsCopied)
-        Matrix::copy(base, chain.matrices[kIndex] + starts[kIndex], first, rows,
-                     thread);
-    });
+                                       unsigned base, int first) const {
+    using Matrix = ChainMatrix<Config, kIndex>;
+    if constexpr (Matrix::kIsLeft == kLeft && Matrix::kIsCopied)
+      Matrix::copy(base, chain.matrices[kIndex] + starts[kIndex], first,
+                   int(kLeft ? chain.m : chain.n) - first, threadIdx.x);
+    if constexpr (kIndex + 1 < Config::kMatrices)
+      copy<kLeft, kIndex + 1>(chain, base, first);
   }
 };
 

@@ -27,11 +27,11 @@ runChainPart(const Body &body, const ChainArguments<Config> &chain,
     body.start(block.batch, repeat, sources.starts);
     StagedColumns<Config, Body> columns;
     const auto fetch = [&](int first, int stage) {
-      sources.template copy<false>(chain, addressOf(stage), first, threadIdx.x);
+      sources.template copy<false>(chain, addressOf(stage), first);
       commitCopies();
       columns.load(body, block.batch, repeat, first, chain.n);
     };
-    sources.template copy<true>(chain, sharedBase(), block.row, threadIdx.x);
+    sources.template copy<true>(chain, sharedBase(), block.row);
     fetch(tile, 0);
     sums.beginRepeat(repeat);
 
@@ -45,17 +45,16 @@ runChainPart(const Body &body, const ChainArguments<Config> &chain,
         fetch(next, stage ^ 1);
 
       typename Sums::Scores scores = {};
-      forEachConstant<0, Config::kScores>([&]<int kScore>() {
-        Multiplier::template score<ChainMatrix<Config, 2 * kScore>,
-                                   ChainMatrix<Config, 2 * kScore + 1>>(
-            addressOf(stage), scores[kScore]);
-      });
+      Multiplier::template score<0>(addressOf(stage), scores[0]);
+      if constexpr (Config::kScores == 2)
+        Multiplier::template score<1>(addressOf(stage), scores[1]);
       typename Sums::Weights weights;
       sums.weigh(tile, stage, scores, weights);
-      forEachConstant<0, Sums::kCount>([&]<int kOutput>() {
-        Multiplier::template accumulate<typename Sums::template Value<kOutput>>(
-            addressOf(stage), weights[kPart + kOutput], sums.sums[kOutput]);
-      });
+      Multiplier::template accumulate<typename Sums::template Value<0>>(
+          addressOf(stage), weights[kPart], sums.sums[0]);
+      if constexpr (Sums::kCount == 2)
+        Multiplier::template accumulate<typename Sums::template Value<1>>(
+            addressOf(stage), weights[1], sums.sums[1]);
       tile = next;
     }
     // The next repeat takes over the shared memory.
@@ -68,10 +67,10 @@ template <class Config, template <class> class Multiplier, class Body>
 __device__ __forceinline__ void
 pipelinedChain(const Body &body, const ChainArguments<Config> &chain) {
   const ChainBlock<Config> block(chain);
-  forEachConstant<0, Config::kParts>([&]<int kPart>() {
-    if (block.part == kPart)
-      runChainPart<Config, Multiplier<Config>, Body, kPart>(body, chain, block);
-  });
+  if (block.part == 0)
+    runChainPart<Config, Multiplier<Config>, Body, 0>(body, chain, block);
+  else if constexpr (Config::kParts == 2)
+    runChainPart<Config, Multiplier<Config>, Body, 1>(body, chain, block);
 }
 
 } // namespace gf

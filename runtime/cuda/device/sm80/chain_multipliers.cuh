@@ -13,9 +13,11 @@ struct ChainMma {
   using Element = typename Config::Element;
   static constexpr int kBlocks = Config::kRowBlocks;
 
-  template <class Left, class Right>
+  template <int kScore>
   __device__ __forceinline__ static void score(unsigned stage,
                                                ChainFragment<Config> &scores) {
+    using Left = ChainMatrix<Config, 2 * kScore>;
+    using Right = ChainMatrix<Config, 2 * kScore + 1>;
     const unsigned lane = threadIdx.x % 32;
     const unsigned left =
         Left::locate(threadIdx.x / 32 * 16 * kBlocks + lane % 16, lane / 16);
@@ -75,9 +77,11 @@ template <class Config>
 struct ChainFma {
   static constexpr int kRowsHeld = 2 * Config::kRowBlocks;
 
-  template <class Left, class Right>
+  template <int kScore>
   __device__ __forceinline__ static void score(unsigned stage,
                                                ChainFragment<Config> &scores) {
+    using Left = ChainMatrix<Config, 2 * kScore>;
+    using Right = ChainMatrix<Config, 2 * kScore + 1>;
     const unsigned lane = threadIdx.x % 32;
     const unsigned left =
         Left::locate(threadIdx.x / 32 * 8 * kRowsHeld + lane / 4, 0);
