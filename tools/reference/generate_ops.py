@@ -97,6 +97,8 @@ def bind(records: Records, op: Record) -> str:
             parameter, items = bind_operand(constraint, argument)
             operands.append(items)
         is_keyword = "Attr" in constraint["!superclasses"] and " = " in parameter
+        # Python has no required parameter after an optional one, unless it is a keyword.
+        is_keyword |= " = " not in parameter and any(" = " in each for each in parameters)
         (keywords if is_keyword else parameters).append(parameter)
 
     results = [(result, FIXED_ELEMENTS.get(of["def"])) for of, result in op["results"]["args"]]
