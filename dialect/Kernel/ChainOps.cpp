@@ -131,7 +131,8 @@ void SoftmaxWeighOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value shift = g.div(g.sum(g.mul(g.widen(dy), g.widen(getResult())),
                             {getRank(dy) - 1}, /*keepDims=*/true),
                       getSum());
-  if (dsum)
+  const bool isF32 = getElementType(values).isF32();
+  if (dsum && !isF32)
     shift = g.sub(shift, dsum);
   Value scale = g.div(1, getSum());
   const auto withFactor = [&](Value x) {
@@ -140,7 +141,16 @@ void SoftmaxWeighOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value p = g.mul(e, scale);
   grads.add(values, buildWeigh(g, withFactor(p), dy, true, values));
   Value dp = buildScores(g, dy, values);
-  grads.add(getLogits(), g.mul(e, g.sub(g.mul(withFactor(dp), scale), shift)));
+  Value slope = g.sub(g.mul(withFactor(dp), scale), shift);
+  // Where one column has all the weight, the two terms are one dot product,
+  // summed in two orders. They must cancel as they do in softmax's own rule.
+  if (isF32) {
+    Value isAll = g.compare(p, Predicate::eq, 1);
+    slope = g.mul(slope, g.select(isAll, g.scalar(0, g.f32()), 1));
+    if (dsum)
+      slope = g.add(slope, dsum);
+  }
+  grads.add(getLogits(), g.mul(e, slope));
   if (factor)
     grads.add(factor, g.mul(p, dp));
 }
