@@ -30,16 +30,18 @@ func.func private @attend(%logits: !s, %v: !v) -> !y {
   return %y : !y
 }
 
+// A token sees the 98 before it and the 3 after it.
 func.func @window(%q: !q {gf.grad}, %k: !k {gf.grad}, %v: !v {gf.grad}) -> !y {
   %s = call @score(%q, %k) : (!q, !k) -> !s
   %i = gf.positions %s axis(2) : (!s) -> !i
   %j = gf.positions %s axis(3) : (!s) -> !j
   %age = gf.sub %i, %j : (!i, !j) -> !age
   %window = gf.constant dense<99> : tensor<i32>
-  %is_past = gf.compare %i, %j predicate<ge> : (!i, !j) -> !mask
+  %lead = gf.constant dense<-3> : tensor<i32>
+  %is_due = gf.compare %age, %lead predicate<ge> : (!age, tensor<i32>) -> !mask
   %is_near = gf.compare %age, %window predicate<lt> : (!age, tensor<i32>) -> !mask
-  %causal = call @hide(%is_past, %s) : (!mask, !s) -> !s
-  %logits = call @hide(%is_near, %causal) : (!mask, !s) -> !s
+  %due = call @hide(%is_due, %s) : (!mask, !s) -> !s
+  %logits = call @hide(%is_near, %due) : (!mask, !s) -> !s
   %y = call @attend(%logits, %v) : (!s, !v) -> !y
   return %y : !y
 }
