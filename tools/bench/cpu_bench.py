@@ -63,7 +63,7 @@ ROWS = {
     "linear": Row(Linear("f32", 2048, width=2048), (ONE_THREAD,)),
     "swiglu": Row(SwiGlu("f32", 8192, hidden=4096), (UNFUSED, ONE_THREAD, SEQUENCES)),
     "cross-entropy": Row(CrossEntropy("f32", 2048, classes=32768)),
-    "causal": Row(CAUSAL, (ONE_THREAD, MORE_TOKENS)),
+    "causal": Row(CAUSAL, (ONE_THREAD,)),
     "causal-long": Row(LONG, ()),
     "causal-bf16": Row(replace(CAUSAL, type="bf16"), ()),
     "window": Row(replace(CAUSAL, window=205), (ONE_THREAD, MORE_TOKENS)),
