@@ -12,7 +12,8 @@ static bool isPointwiseComposite(Operation *op) {
       getSizes(op->getResult(0)) != getSizes(op->getOperand(0)))
     return false;
   Block scratch;
-  OpBuilder builder = OpBuilder::atBlockEnd(&scratch);
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointToEnd(&scratch);
   GraphBuilder g(builder, op);
   composite.decompose(g);
   return llvm::all_of(scratch, [](Operation &part) {
