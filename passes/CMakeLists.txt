@@ -45,8 +45,10 @@ add_library(gradfuse_passes STATIC
   Support/TrainingPair.cpp
   Support/ValueCut.cpp
   TargetInfo.cpp
+  Transforms/AddGemms.cpp
   Transforms/ChainGemms.cpp
   Transforms/ExpandComposites.cpp
+  Transforms/FactorWeights.cpp
   Transforms/FlattenRows.cpp
   Transforms/FoldEmpty.cpp
   Transforms/HoistSlices.cpp

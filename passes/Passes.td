@@ -118,6 +118,25 @@ def HoistSlicesPass : GF_Pass<"gf-hoist-slices", Sized> {
   }];
 }
 
+def FactorWeightsPass : GF_Pass<"gf-factor-weights", Sized> {
+  let summary = "Apply a low-rank change of a weight to the rows, and not to the weight";
+  let description = [{
+    `x (W + s B A)^T` becomes `x W^T + s (x A^T) B^T`, if the two factors have at most a
+    quarter as many elements as their product. Neither the changed weight nor its gradient
+    then exists. That moves roundings, so `--strict` skips the pass. It leaves a function with a
+    backward as it is.
+  }];
+}
+
+def AddGemmsPass : GF_Pass<"gf-add-gemms", Sized> {
+  let summary = "Make a low-rank GEMM a further term of the GEMM that it is added to";
+  let description = [{
+    Its scale moves to its narrow operand, and the two are summed before anything is rounded,
+    so that they can share their accumulators. `--strict` skips the pass. It leaves a
+    function with a backward as it is.
+  }];
+}
+
 def JoinGemmsPass : GF_Pass<"gf-join-gemms", Sized> {
   let summary = "Make one GEMM of those that share a weight's columns out";
   let description = [{

@@ -34,6 +34,14 @@ static void addViewMoves(OpPassManager &manager, bool joinsGemms = false) {
   manager.addPass(createFlattenRowsPass());
 }
 
+static void buildRegroupPipeline(OpPassManager &manager) {
+  buildPreparePipeline(manager);
+  manager.addPass(createFactorWeightsPass());
+  manager.addPass(createChainGemmsPass());
+  manager.addPass(createExpandCompositesPass({.keepRules = true}));
+  manager.addPass(createAddGemmsPass());
+}
+
 static void buildLowerPipeline(OpPassManager &manager) {
   buildDecomposePipeline(manager);
   addViewMoves(manager);
@@ -91,9 +99,7 @@ SmallVector<Stage> getStages(const PipelineOptions &options) {
     buildPreparePipeline(manager, options.entry, options.sizeHints);
   });
   if (fuses && !options.strict)
-    add("gf-chain-gemms", [](OpPassManager &manager) {
-      manager.addPass(createChainGemmsPass());
-    });
+    add("gf-regroup", buildRegroupPipeline);
   if (options.grad) {
     add("gf-differentiate", [=](OpPassManager &manager) {
       buildDifferentiatePipeline(manager, options.backward,
@@ -267,6 +273,10 @@ void registerPassesAndPipelines() {
   PassPipelineRegistration<>(
       "gf-decompose", "Prepare, and replace every composite by primitives",
       [](OpPassManager &manager) { buildDecomposePipeline(manager); });
+  PassPipelineRegistration<>(
+      "gf-regroup",
+      "Prepare, and regroup the GEMMs of attention and of adapters",
+      buildRegroupPipeline);
   PassPipelineRegistration<>("gf-lower", "Decompose, and clean up",
                              buildLowerPipeline);
   PassPipelineRegistration<DifferentiateFlags>(

@@ -51,7 +51,11 @@ class GF_TensorOf<list<Type> elements, string names> : Type<
     "tensor of " # names,
     "::mlir::RankedTensorType">;
 
-def GF_Tensor : GF_TensorOf<[AnyType], "f32, bf16, f16, i64, i32 or i1">;
+def GF_AnyTensor : GF_TensorOf<[AnyType],
+    "f32, bf16, f16, i64, i32, i1, ui8, i8, f8E4M3FN or f8E5M2">;
+// All but the storage types.
+def GF_Tensor : GF_TensorOf<[F32, BF16, F16, I64, I32, I1],
+                            "f32, bf16, f16, i64, i32 or i1">;
 def GF_NumberTensor : GF_TensorOf<[F32, BF16, F16, I64, I32],
                                   "f32, bf16, f16, i64 or i32">;
 def GF_FloatTensor : GF_TensorOf<[F32, BF16, F16], "f32, bf16 or f16">;
@@ -59,6 +63,7 @@ def GF_F32Tensor : GF_TensorOf<[F32], "f32">;
 def GF_IndexTensor : GF_TensorOf<[I64, I32], "i64 or i32">;
 def GF_I32Tensor : GF_TensorOf<[I32], "i32">;
 def GF_I64Tensor : GF_TensorOf<[I64], "i64">;
+def GF_WordTensor : GF_TensorOf<[UI8, I32], "ui8 or i32">;
 def GF_MaskTensor : GF_TensorOf<[I1], "i1">;
 
 // Read as signed, unlike I64Attr; and as a double, unlike F64Attr.

@@ -1,5 +1,7 @@
 #include "dialect/Interfaces/OpDefinitions.h"
 
+#include <cmath>
+
 #define GET_OP_CLASSES
 #include "dialect/Graph/ConversionOps.cpp.inc"
 
@@ -18,8 +20,54 @@ void CastOp::stateRules(Rules &rules) {
   rules.sameShape({"result", getResult()}, {"x", getX()});
 }
 
+/// The f32 that the `byte` of an 8-bit float stands for. No step has a
+/// subnormal f32, which some processors are slow with.
+static Value decodeFloat(ScalarBuilder &s, Value byte, FloatType type) {
+  const gradfuse::DTypeInfo &row = info(getDType(type));
+  const int bias = (1 << (row.exponentBits - 1)) - 1;
+  const auto number = [&](int64_t value) {
+    return s.integer(value, byte.getType());
+  };
+  const auto compare = [&](arith::CmpIPredicate predicate, Value lhs,
+                           int64_t rhs) {
+    return s.create<arith::CmpIOp>(predicate, lhs, number(rhs));
+  };
+  Value magnitude = s.create<arith::AndIOp>(byte, number(0x7f));
+  Value shifted =
+      s.create<arith::ShLIOp>(magnitude, number(23 - row.fractionBits));
+  Value bits = s.create<arith::AddIOp>(shifted, number((127 - bias) << 23));
+  const int64_t largest = APFloat::getLargest(type.getFloatSemantics())
+                              .bitcastToAPInt()
+                              .getSExtValue();
+  bits = s.create<arith::SelectOp>(
+      compare(arith::CmpIPredicate::sgt, magnitude, largest),
+      s.create<arith::OrIOp>(shifted, number(0x7f800000)), bits);
+  Type f32 = s.builder.getF32Type();
+  Value small = s.create<arith::MulFOp>(
+      s.create<arith::SIToFPOp>(f32, magnitude),
+      s.real(std::ldexp(1.0, 1 - bias - row.fractionBits)));
+  Value size = s.create<arith::SelectOp>(
+      compare(arith::CmpIPredicate::slt, magnitude, 1 << row.fractionBits),
+      small, s.create<arith::BitcastOp>(f32, bits));
+  return s.create<arith::SelectOp>(
+      compare(arith::CmpIPredicate::sgt, byte, 0x7f),
+      s.create<arith::NegFOp>(size), size);
+}
+
+/// The number that an element of a storage type stands for.
+static Value decode(ScalarBuilder &s, Value byte, Type type) {
+  if (auto real = dyn_cast<FloatType>(type))
+    return decodeFloat(s, byte, real);
+  if (type.isUnsignedInteger())
+    return byte;
+  Value sign = s.integer(0x80, byte.getType());
+  return s.create<arith::SubIOp>(s.create<arith::XOrIOp>(byte, sign), sign);
+}
+
 Value CastOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
   Value x = operands[0];
+  if (isStorage(getElementType(getX())))
+    x = decode(s, x, getElementType(getX()));
   Type from = x.getType();
   Type to = isFloat(getResult()) ? s.builder.getF32Type()
                                  : getElementType(getResult());
@@ -44,6 +92,34 @@ Value CastOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
 
 void CastOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), grads.of(getResult()));
+}
+
+// unpack
+
+static int64_t countFields(UnpackOp op) {
+  return 8 * getElementBytes(op.getX()) / op.getBits();
+}
+
+void UnpackOp::stateRules(Rules &rules) {
+  Named x{"x", getX()};
+  rules.hasLastAxis(x);
+  if (rules.require(llvm::is_contained({1, 2, 4, 8}, getBits()),
+                    "'bits' to be 1, 2, 4 or 8", getBits()))
+    rules.shape({"result", getResult()},
+                x.with(-1, {(x[-1] * countFields(*this)).size,
+                            std::to_string(countFields(*this)) +
+                                " fields for each word of 'x'"}));
+}
+
+SmallVector<Value> UnpackOp::decompose(GraphBuilder &g) {
+  const int64_t fields = countFields(*this);
+  Value place = g.iota({fields}, 0);
+  if (getHighFirst())
+    place = g.sub(g.integer(fields - 1, g.i32()), place);
+  Value codes =
+      g.create<FieldOp>(g.open(g.i32()), g.unsqueeze(getX(), -1),
+                        g.mul(place, g.integer(getBits(), g.i32())), getBits());
+  return {g.reshape(codes, getSizes(getResult()))};
 }
 
 // convert

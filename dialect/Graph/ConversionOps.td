@@ -10,14 +10,29 @@ def GF_CastOp : GF_PointwiseOp<"cast", [GF_Vjp, GF_Linear, GF_Converts]> {
     Floats round to nearest, ties to even. A float becomes an integer by
     rounding toward zero and saturating, and NaN gives 0. An i64 becomes an i32
     by wrapping, and anything becomes an i1 by `x != 0`. The shape stays. A cast
-    is never folded away.
+    is never folded away. The operand may have a storage type, but the result may not.
 
     ```mlir
     %y = gf.cast %x : (tensor<?x8xf32>) -> tensor<?x8xbf16>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x);
+  let arguments = (ins GF_AnyTensor:$x);
   let results = (outs GF_Tensor:$result);
+}
+
+def GF_UnpackOp : GF_GraphOp<"unpack", [GF_Composite]> {
+  let summary = "Splits each word into its fields";
+  let description = [{
+    Each ui8 or i32 of the last axis becomes its unsigned fields of `bits` bits, which
+    is 1, 2, 4 or 8. The lowest field comes first, unless `high_first`. The result is i32,
+    and its last axis is longer by the number of fields in a word.
+
+    ```mlir
+    %codes = gf.unpack %packed bits(4) high_first : (tensor<16x32xui8>) -> tensor<16x64xi32>
+    ```
+  }];
+  let arguments = (ins GF_WordTensor:$x, GF_IntAttr:$bits, UnitAttr:$high_first);
+  let results = (outs GF_I32Tensor:$result);
 }
 
 def GF_ConvertOp : GF_PointwiseOp<"convert",

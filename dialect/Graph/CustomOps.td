@@ -24,7 +24,7 @@ def GF_CustomVjpOp : GF_Op<"custom_vjp", [
     }
     ```
   }];
-  let arguments = (ins Variadic<GF_Tensor>:$inputs);
+  let arguments = (ins Variadic<GF_AnyTensor>:$inputs);
   let results = (outs Variadic<GF_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$forward, SizedRegion<1>:$backward);
   let assemblyFormat = [{

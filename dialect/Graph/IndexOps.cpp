@@ -31,6 +31,33 @@ SmallVector<Value> EmbeddingOp::decompose(GraphBuilder &g) {
   return {g.gather(getTable(), ids)};
 }
 
+// lookup
+
+void LookupOp::stateRules(Rules &rules) {
+  Named table{"table", getTable()};
+  rules.rank(table, 1);
+  stateGatherRules(rules, table, {"index", getIndex()},
+                   {"result", getResult()});
+  Operation *source = getIndex().getDefiningOp();
+  while (source && source->hasTrait<View>())
+    source = source->getOperand(0).getDefiningOp();
+  if (auto codes = dyn_cast_if_present<UnpackOp>(source);
+      codes && codes.getBits() >= 1 && codes.getBits() <= 8 && rules.hold())
+    rules.atMost(int64_t{1} << codes.getBits(), table[0],
+                 "'table' to have an entry for each of the " +
+                     Twine(1 << codes.getBits()) + " codes of " +
+                     Twine(codes.getBits()) + " bits" +
+                     (table[0].isStatic()
+                          ? ", found " + std::to_string(table[0].getStaticOr(0))
+                          : ""));
+}
+
+SmallVector<Value> LookupOp::decompose(GraphBuilder &g) {
+  return {g.gather(getTable(),
+                   checkIndices(g, {*this, "index", getIndex()},
+                                getSize(getTable(), 0), Dropping::Refused))};
+}
+
 // index_add
 
 void IndexAddOp::stateRules(Rules &rules) {

@@ -8,13 +8,28 @@ def GF_EmbeddingOp : GF_GraphOp<"embedding", [GF_Composite]> {
   let description = [{
     `y[i...] = table[ids[i...]]`. Repeated ids sum their gradients. The result's
     axes are those of `ids`, then the table's after its first; its element type
-    is the table's. An id outside the table  is reported at run time.
+    is the table's. An id outside the table is reported at run time.
 
     ```mlir
     %y = gf.embedding %table, %ids : (tensor<50x8xf32>, tensor<?xi64>) -> tensor<?x8xf32>
     ```
   }];
   let arguments = (ins GF_NumberTensor:$table, GF_IndexTensor:$ids);
+  let results = (outs GF_NumberTensor:$result);
+}
+
+def GF_LookupOp : GF_GraphOp<"lookup", [GF_Composite]> {
+  let summary = "Looks numbers up in a table";
+  let description = [{
+    `y = table[index]`, for a vector `table`. The result has the index's shape and the
+    table's element type. A table for the codes of a `gf.unpack` must have an entry for each.
+    Any other index outside the table is reported at run time.
+
+    ```mlir
+    %y = gf.lookup %table, %codes : (tensor<16xf32>, tensor<?x64xi32>) -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins GF_NumberTensor:$table, GF_IndexTensor:$index);
   let results = (outs GF_NumberTensor:$result);
 }
 

@@ -50,6 +50,11 @@ static IndexFacts findFacts(Value index, int depth) {
     return {getSize(topK.getX(), -1), false, false};
   if (auto iota = dyn_cast<IotaOp>(op))
     return {getSize(result, iota.getAxis()), false, false};
+  if (auto field = dyn_cast<FieldOp>(op))
+    return {int64_t{1} << field.getBits(), false, false};
+  if (isIntegerCast(op) &&
+      getElementType(op->getOperand(0)).isUnsignedInteger(8))
+    return {256, false, false};
   // What has a bound fits in 32 bits.
   if (isIntegerCast(op))
     return ofOperand();

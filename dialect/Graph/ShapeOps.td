@@ -56,14 +56,14 @@ def GF_PositionsOp : GF_GraphOp<"positions", [GF_Composite]> {
     %y = gf.positions %x axis(1) : (tensor<?x?x8xf32>) -> tensor<1x?x1xi32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis);
+  let arguments = (ins GF_AnyTensor:$x, GF_IntAttr:$axis);
   let results = (outs GF_I32Tensor:$result);
 }
 
 class GF_MoveOp<string mnemonic, list<Trait> traits>
     : GF_GraphOp<mnemonic,
                  [GF_Vjp, GF_Linear, GF_MovesElements, GF_Elemental] # traits> {
-  let results = (outs GF_Tensor:$result);
+  let results = (outs GF_AnyTensor:$result);
 }
 
 def GF_BroadcastOp : GF_MoveOp<"broadcast", [GF_Indexing, GF_View]> {
@@ -76,7 +76,7 @@ def GF_BroadcastOp : GF_MoveOp<"broadcast", [GF_Indexing, GF_View]> {
     %y = gf.broadcast %x : (tensor<8xf32>) -> tensor<4x8xf32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x);
+  let arguments = (ins GF_AnyTensor:$x);
   let hasFolder = 1;
 }
 
@@ -94,7 +94,7 @@ def GF_SliceOp : GF_MoveOp<"slice", [GF_Indexing, GF_View]> {
     %earlier = gf.slice %odd axis(0) start(0) stop(-1) : tensor<?x8xf32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x, GF_IntAttr:$axis, GF_BoundAttr:$start,
+  let arguments = (ins GF_AnyTensor:$x, GF_IntAttr:$axis, GF_BoundAttr:$start,
                        GF_BoundAttr:$stop,
                        DefaultValuedOptionalAttr<GF_IntAttr, "1">:$step);
   let hasFolder = 1;
@@ -129,7 +129,7 @@ def GF_ConcatOp : GF_MoveOp<"concat", [GF_Indexing]> {
     %y = gf.concat %a, %b axis(1) : (tensor<?x8xf32>, tensor<?x4xf32>) -> tensor<?x12xf32>
     ```
   }];
-  let arguments = (ins Variadic<GF_Tensor>:$inputs, GF_IntAttr:$axis,
+  let arguments = (ins Variadic<GF_AnyTensor>:$inputs, GF_IntAttr:$axis,
                        UnitAttr:$interleaved);
   let hasFolder = 1;
 }
@@ -144,7 +144,7 @@ def GF_TransposeOp : GF_MoveOp<"transpose", [GF_Indexing, GF_View]> {
     %y = gf.transpose %w permutation[0, 2, 1] : (tensor<4x8x16xf32>) -> tensor<4x16x8xf32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x, DenseI64ArrayAttr:$permutation);
+  let arguments = (ins GF_AnyTensor:$x, DenseI64ArrayAttr:$permutation);
   let hasCanonicalizeMethod = 1;
 }
 
@@ -160,7 +160,7 @@ def GF_ReshapeOp : GF_MoveOp<"reshape", [GF_View]> {
     %y = gf.reshape %x : (tensor<?x6x8xf32>) -> tensor<?x8xf32>
     ```
   }];
-  let arguments = (ins GF_Tensor:$x);
+  let arguments = (ins GF_AnyTensor:$x);
   let hasFolder = 1;
 }
 

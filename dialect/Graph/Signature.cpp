@@ -172,7 +172,7 @@ void nameArgumentsFromSource(ModuleOp module, StringRef source) {
 
 static bool isFloatTensor(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && isa<FloatType>(tensor.getElementType());
+  return tensor && isFloat(tensor.getElementType());
 }
 
 static Type withF32Elements(Type type) {

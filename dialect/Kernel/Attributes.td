@@ -79,12 +79,14 @@ def GFK_LayoutAttr : AttrDef<Gfk_Dialect, "Layout"> {
   let summary = "Where a GEMM finds a matrix in a tensor";
   let description = [{
     Offsets and strides count elements. A stored row runs along K if
-    `k_contiguous`, and otherwise holds one k.
+    `k_contiguous`, and otherwise holds one k. A `decoded` matrix is in no tensor,
+    and only its `k_contiguous` counts.
   }];
   let parameters = (ins
     GFK_SizeOrZeroParameter:$offset, GFK_SizeParameter:$row_stride,
     GFK_SizeOrZeroParameter:$group_stride, "bool":$k_contiguous,
-    DefaultValuedParameter<"bool", "false">:$gathered);
+    DefaultValuedParameter<"bool", "false">:$gathered,
+    DefaultValuedParameter<"bool", "false">:$decoded);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -104,7 +106,7 @@ def GFK_ReducerArray : TypedArrayAttrBase<GFK_ReducerAttr, "reducers">;
 def GFK_NoteArray : TypedArrayAttrBase<GFK_NoteAttr, "notes">;
 
 def GFK_SizedTensor : Type<
-    And<[GF_Tensor.predicate, CPred<"::mlir::gf::hasKnownSizes($_self)">]>,
+    And<[GF_AnyTensor.predicate, CPred<"::mlir::gf::hasKnownSizes($_self)">]>,
     "tensor of known sizes", "::mlir::RankedTensorType">;
 
 #endif // GFK_ATTRIBUTES_TD

@@ -36,6 +36,18 @@ void GfkDialect::registerKernelOps() {
       >();
 }
 
+std::pair<Size, Size> GemmOp::getStoredShape(unsigned matrix) {
+  const Size k =
+      cast<SizeAttr>(getKs()[matrix / getMatricesPerTerm()]).getSize();
+  const Size width =
+      matrix % getMatricesPerTerm() == 0
+          ? getM().getSize()
+          : getN().getSize() *
+                static_cast<int64_t>(getInterleaved() ? getParts() : 1);
+  return getLayout(matrix).getKContiguous() ? std::pair(width, k)
+                                            : std::pair(k, width);
+}
+
 using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
 
 static void getLaunchEffects(LaunchOpInterface op, Effects &effects) {

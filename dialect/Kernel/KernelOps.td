@@ -184,6 +184,11 @@ def GFK_GemmOp : GFK_TemplateOp<"gemm"> {
     right operand for each part. `layouts` and `gathers` follow that order; a
     gather that is not empty yields the stored row for a row.
 
+    A right operand whose layout is `decoded` is computed as it is loaded, as a packed
+    weight is. Its entry of `gathers` takes a group, a stored row and a column of
+    that, and yields the element, which the GEMM rounds to the left operand's type. It may
+    load and report. Its entry of `matrices` repeats the left operand. Such a GEMM is not ragged in K.
+
     `epilogue` takes a group, a row, a column and each part's accumulator. It yields a
     term for each reducer, and `finish` takes a row, a tile and their totals.
     `offset` yields the first row of a group, unless the GEMM is dense. With
@@ -214,6 +219,8 @@ def GFK_GemmOp : GFK_TemplateOp<"gemm"> {
     unsigned getMatricesPerTerm() {
       return 1 + (getInterleaved() ? 1 : getParts());
     }
+    /// The rows and the columns of one group's matrix, as they are stored.
+    std::pair<Size, Size> getStoredShape(unsigned matrix);
     bool hasMaximum() { return !getMaximum().empty(); }
     LayoutAttr getLayout(unsigned matrix) {
       return ::llvm::cast<LayoutAttr>(getLayouts()[matrix]);

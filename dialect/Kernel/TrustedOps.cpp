@@ -178,4 +178,19 @@ void CoarsenOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   grads.add(getX(), grads.of(getResult()));
 }
 
+// field
+
+void FieldOp::stateRules(Rules &rules) {
+  rules.require(getBits() >= 1 && getBits() <= 8, "'bits' from 1 to 8",
+                getBits());
+  rules.broadcast({{"word", getWord()}, {"shift", getShift()}},
+                  {"result", getResult()});
+}
+
+Value FieldOp::buildScalar(ScalarBuilder &s, ValueRange operands) {
+  return s.create<arith::AndIOp>(
+      s.create<arith::ShRUIOp>(operands[0], operands[1]),
+      s.integer((1 << getBits()) - 1, operands[0].getType()));
+}
+
 } // namespace mlir::gf

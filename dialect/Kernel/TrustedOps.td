@@ -160,6 +160,19 @@ def GFK_RandomOp : GF_PointwiseOp<"random", [], Gfk_Dialect> {
   let results = (outs GF_F32Tensor:$result);
 }
 
+def GFK_FieldOp : GF_PointwiseOp<"field", [], Gfk_Dialect> {
+  let summary = "Some bits of a word";
+  let description = [{
+    `y = (word >> shift) & (2^bits - 1)`. The shift is trusted to be inside the word.
+
+    ```mlir
+    %y = gfk.field %words, %shifts bits(4) : (tensor<?x1xui8>, tensor<2xi32>) -> tensor<?x2xi32>
+    ```
+  }];
+  let arguments = (ins GF_WordTensor:$word, GF_I32Tensor:$shift, GF_IntAttr:$bits);
+  let results = (outs GF_I32Tensor:$result);
+}
+
 def GFK_CoarsenOp : GF_UniformOp<"coarsen", [GF_Vjp], Gfk_Dialect> {
   let summary = "Lets a softmax's input be stored in 16 bits";
   let description = [{

@@ -24,6 +24,12 @@ static bool hasShape(Region &region, size_t arguments, size_t yielded) {
 
 static bool isLookup(Region &region) { return hasShape(region, 1, 1); }
 
+static bool yieldsOnly(Region &region, Type type) {
+  return llvm::all_of(region.front().back().getOperandTypes(),
+                      [&](Type each) { return each == type; }) &&
+         region.getOps<StoreOp>().empty();
+}
+
 static size_t countTotals(ArrayAttr reducers) {
   size_t totals = 0;
   for (const ReducerAttr reducer : reducers.getAsRange<ReducerAttr>())
@@ -158,10 +164,19 @@ static StringRef findBrokenRule(GemmOp op) {
   if ((op.getRaggedM() || op.getRaggedK() || !op.getOffset().empty()) &&
       !isLookup(op.getOffset()))
     return "'offset' to yield a row for a group";
-  for (auto [matrix, gather] : llvm::enumerate(op.getGathers()))
-    if ((op.getLayout(matrix).getGathered() || !gather.empty()) &&
+  for (auto [matrix, gather] : llvm::enumerate(op.getGathers())) {
+    const LayoutAttr layout = op.getLayout(matrix);
+    if (!layout.getDecoded() && (layout.getGathered() || !gather.empty()) &&
         !isLookup(gather))
       return "each gather to yield a row for a row";
+    if (layout.getDecoded() &&
+        (layout.getGathered() || op.getRaggedK() ||
+         matrix % op.getMatricesPerTerm() == 0 || !hasShape(gather, 3, 1) ||
+         !yieldsOnly(gather, Float32Type::get(op.getContext()))))
+      return "a decoded matrix to be a right operand that is not gathered, "
+             "with "
+             "an f32 for a group, a row and a column";
+  }
   if (!hasShape(op.getEpilogue(), 3 + op.getParts() + op.hasMaximum(),
                 op.getReducers().size()))
     return "'epilogue' to take a position, its accumulators and any maximum, "
@@ -218,12 +233,6 @@ static StringRef findBrokenTensorRule(ChainOp op) {
     if (getNumElements(stat) != rows || !getElementType(stat).isF32())
       return "'stats' to hold an f32 for each row";
   return {};
-}
-
-static bool yieldsOnly(Region &region, Type type) {
-  return llvm::all_of(region.front().back().getOperandTypes(),
-                      [&](Type each) { return each == type; }) &&
-         region.getOps<StoreOp>().empty();
 }
 
 static StringRef findBrokenRule(ChainOp op) {

@@ -51,9 +51,15 @@ inline int64_t getRank(Value value) { return getTensorType(value).getRank(); }
 inline Type getElementType(Value value) {
   return cast<TensorType>(value.getType()).getElementType();
 }
-inline bool isFloat(Value value) {
-  return isa<FloatType>(getElementType(value));
+/// Whether elements of this type are bytes that only a cast or an unpack reads.
+inline bool isStorage(Type type) {
+  return type.isIntOrFloat() && type.getIntOrFloatBitWidth() == 8;
 }
+/// Whether it is a float that ops compute with, as an 8-bit one is not.
+inline bool isFloat(Type type) {
+  return isa<FloatType>(type) && !isStorage(type);
+}
+inline bool isFloat(Value value) { return isFloat(getElementType(value)); }
 inline bool isEmpty(Value tensor) {
   return llvm::is_contained(getTensorType(tensor).getShape(), 0);
 }
@@ -68,8 +74,11 @@ inline RankedTensorType withElementType(Value value, Type elementType) {
                                type.getEncoding());
 }
 
-/// The type in which scalar code computes with elements of `elementType`.
+/// The type in which scalar code computes with elements of `elementType`. A
+/// storage type's is an i32 that holds the byte.
 inline Type getScalarType(Type elementType) {
+  if (isStorage(elementType))
+    return IntegerType::get(elementType.getContext(), 32);
   return isa<FloatType>(elementType)
              ? Float32Type::get(elementType.getContext())
              : elementType;

@@ -11,9 +11,21 @@ namespace gradfuse {
 
 /// A tensor's element type. `I1` is a mask and takes one byte. Plans store
 /// these values, so a new type goes at the end.
-enum class DType : uint8_t { F32, BF16, F16, I32, I64, I1 };
+enum class DType : uint8_t {
+  F32,
+  BF16,
+  F16,
+  I32,
+  I64,
+  I1,
+  U8,
+  I8,
+  F8E4M3FN,
+  F8E5M2
+};
 
-enum class DTypeKind : uint8_t { Float, SignedInteger, Mask };
+/// A `Storage` type is a byte that only `gf.cast` and `gf.unpack` interpret.
+enum class DTypeKind : uint8_t { Float, SignedInteger, Mask, Storage };
 
 struct DTypeInfo {
   DType type;
@@ -49,6 +61,12 @@ constexpr DTypeInfo describeDType(DType type) {
   case DType::I32:  return {type, "i32",  4, SignedInteger, 0,  0, "I32",  "int32",    0, 32, "int",       "int",       3};
   case DType::I64:  return {type, "i64",  8, SignedInteger, 0,  0, "I64",  "int64",    0, 64, "long long", "long long", 5};
   case DType::I1:   return {type, "i1",   1, Mask,          0,  0, "BOOL", "bool",     6,  8, "gf::mask",  "bool",      0};
+  case DType::U8:   return {type, "ui8",  1, Storage,       0,  0, "U8",   "uint8",    1,  8, "gf::byte",  "int",       0};
+  case DType::I8:   return {type, "i8",   1, Storage,       0,  0, "I8",   "int8",     0,  8, "gf::byte",  "int",       0};
+  case DType::F8E4M3FN:
+    return {type, "f8E4M3FN", 1, Storage, 4, 3, "F8_E4M3", "float8_e4m3fn", 10, 8, "gf::byte", "int", 0};
+  case DType::F8E5M2:
+    return {type, "f8E5M2",   1, Storage, 5, 2, "F8_E5M2", "float8_e5m2",   12, 8, "gf::byte", "int", 0};
   }
   // clang-format on
   return {};

@@ -15,9 +15,11 @@ namespace mlir::gf {
 
 using gradfuse::DType;
 
-/// Null for an integer type.
+/// Null unless it is a float that ops compute with.
 static const llvm::fltSemantics *getSemantics(DType dtype) {
   const gradfuse::DTypeInfo &row = info(dtype);
+  if (!isFloat(dtype))
+    return nullptr;
   for (const int each : llvm::seq_inclusive<int>(0, APFloat::S_MaxSemantics)) {
     const llvm::fltSemantics &format =
         APFloat::EnumToSemantics(static_cast<APFloat::Semantics>(each));
@@ -44,6 +46,8 @@ HostTensor HostTensor::fromBytes(DType dtype, std::vector<int64_t> shape,
           APFloat(*semantics, APInt(8 * width, bits)).convertToDouble();
     else if (info(dtype).kind == gradfuse::DTypeKind::Mask)
       element.integer = bits != 0;
+    else if (info(dtype).kind == gradfuse::DTypeKind::Storage)
+      element.integer = static_cast<int64_t>(bits);
     else
       element.integer = llvm::SignExtend64(bits, 8 * width);
   }

@@ -163,7 +163,7 @@ Scalar &KernelRunner::element(Value tensor, int64_t offset) {
 
 void KernelRunner::runOp(Operation *op) {
   const auto narrow = [&](Scalar value, Type type) {
-    if (isa<FloatType>(type) && !machine.isExact())
+    if (isFloat(type) && !machine.isExact())
       value.real = roundTo(value.real, type);
     return value;
   };
@@ -285,6 +285,15 @@ double KernelRunner::readMatrix(GemmOp op, unsigned matrix, int64_t group,
   const LayoutAttr layout = op.getLayout(matrix);
   auto [row, column] =
       layout.getKContiguous() ? std::pair(other, k) : std::pair(k, other);
+  if (layout.getDecoded()) {
+    const double element = call(op.getGathers()[matrix],
+                                {integer(group), integer(row), integer(column)})
+                               .front()
+                               .real;
+    return machine.isExact()
+               ? element
+               : roundTo(element, getElementType(op.getMatrices()[matrix]));
+  }
   if (layout.getGathered())
     row = callIndex(op.getGathers()[matrix], row);
   if (row < 0)

@@ -116,7 +116,7 @@ void Machine::dispatch(Operation *op) {
 void Machine::roundResults() {
   for (auto [value, tensor] : unfinished) {
     Type type = getElementType(value);
-    if (!isa<FloatType>(type))
+    if (!isFloat(type))
       for (Scalar element : tensor->elements)
         branches.add(element.integer);
     else if (!exact)

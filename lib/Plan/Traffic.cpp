@@ -23,18 +23,6 @@ using plan::SizeExpr;
 static Size toSize(SizeAttr size) { return size.getSize(); }
 static Size toSize(uint64_t count) { return static_cast<int64_t>(count); }
 
-/// The length of K in the term that a GEMM's matrix belongs to.
-static Size getK(GemmOp op, unsigned matrix) {
-  return toSize(cast<SizeAttr>(op.getKs()[matrix / op.getMatricesPerTerm()]));
-}
-
-/// The rows of a left matrix, or the columns of a right one.
-static Size getWidth(GemmOp op, unsigned matrix) {
-  if (matrix % op.getMatricesPerTerm() == 0)
-    return toSize(op.getM());
-  return toSize(op.getN()) * toSize(op.getInterleaved() ? op.getParts() : 1);
-}
-
 /// The groups that can have work, which takes a row.
 static SizeExpr countLiveGroups(GemmOp op, const KernelContext &context) {
   const SizeExpr groups = context.toExpr(toSize(op.getGroups()));
@@ -161,9 +149,10 @@ AccessCounter::findExtent(BlockArgument argument) const {
                  : place == 1 ? size(op.getM())
                               : size(op.getN());
         const unsigned matrix = region - op.getGathers().data();
-        return context.toExpr(op.getLayout(matrix).getKContiguous()
-                                  ? getWidth(op, matrix)
-                                  : getK(op, matrix));
+        const auto [rows, columns] = op.getStoredShape(matrix);
+        if (op.getLayout(matrix).getDecoded() && place == 0)
+          return countLiveGroups(op, context);
+        return context.toExpr(place == 2 ? columns : rows);
       })
       .Default([](Operation *) { return Extent(); });
 }
@@ -336,6 +325,15 @@ static void listSummands(AffineExpr expr, SmallVectorImpl<AffineExpr> &list) {
   listSummands(cast<AffineBinaryOpExpr>(expr).getRHS(), list);
 }
 
+static bool isDecoder(Region &region) {
+  auto gemm = dyn_cast<GemmOp>(region.getParentOp());
+  return gemm && llvm::any_of(
+                     llvm::enumerate(gemm.getGathers()), [&](const auto &each) {
+                       return &each.value() == &region &&
+                              gemm.getLayout(each.index()).getDecoded();
+                     });
+}
+
 void AccessCounter::add(AffineMap map, ValueRange indices, Value guard) {
   const AffineExpr offset = map.getResult(0);
   const auto byNumber = llvm::map_to_vector(indices, [&](Value index) {
@@ -372,8 +370,12 @@ void AccessCounter::add(AffineMap map, ValueRange indices, Value guard) {
   const std::optional<Numbers> columns =
       loop ? listColumns(inner, indices, guard, *loop) : std::nullopt;
   Pool &pool = pools[columns ? outer.replaceDims(byNumber) : name];
-  pool.isGathered = llvm::any_of(
-      indices, [&](Value index) { return scalars[index].dependsOnData; });
+  // A decoder's table stays in a cache.
+  const bool isDecoding =
+      !indices.empty() && isDecoder(*indices.front().getParentRegion());
+  pool.isGathered = !isDecoding && llvm::any_of(indices, [&](Value index) {
+    return scalars[index].dependsOnData;
+  });
   pool.rows = 1;
   for (const unsigned each : outerLoops)
     pool.rows = pool.rows * loops[each].extent;
@@ -424,8 +426,10 @@ countMatrices(GemmOp op, const KernelContext &context) {
   llvm::MapVector<Value, Touched> touched;
   for (auto [number, matrix] : llvm::enumerate(op.getMatrices())) {
     const LayoutAttr layout = op.getLayout(number);
-    const Size size = getWidth(op, number) * getK(op, number);
-    SizeExpr elements = context.toExpr(size);
+    if (layout.getDecoded())
+      continue;
+    const auto [rows, columns] = op.getStoredShape(number);
+    SizeExpr elements = context.toExpr(rows * columns);
     if (op.getRaggedM() && number % op.getMatricesPerTerm() != 0)
       elements = elements * countLiveGroups(op, context);
     Touched &of = touched[getMemory(matrix)];

@@ -4,7 +4,8 @@
 //   (s C) W = s (C W)        (s C)ᵀ A = Cᵀ (s A)       ⟨t C, A W⟩ = t ⟨C Wᵀ, A⟩
 //
 // After the first two, the GEMMs gather C as they load. After the third,
-// nothing reads A W.
+// nothing reads A W. They hold for a W with an adapter too, because
+// A W + (A a) b is A (W + a b), whose transpose takes C to C Wᵀ + (C bᵀ) aᵀ.
 #include "passes/Autodiff/Factors.h"
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
@@ -29,6 +30,14 @@ struct Dot {
   SmallVector<MatmulOp> transposes;
 };
 
+/// Two terms of a dot that are `A W` and `(scale A a) b`.
+struct Adapter {
+  size_t wide, narrow;
+  Product scale;
+  /// Backward's GEMM by `aᵀ`, whose result is added to that by `Wᵀ`.
+  MatmulOp inner;
+};
+
 class Reassociator {
 public:
   explicit Reassociator(const Entry &entry) : pair(entry) {}
@@ -48,6 +57,8 @@ private:
   Value zeroUnusedRows(GraphBuilder &g, Value matrix, Value offsets);
   void moveScaleAfter(MatmulOp gemm);
   void moveScaleToOtherOperand(MatmulOp gemm);
+  std::optional<Adapter> matchAdapter(const Dot &dot);
+  void joinAdapter(Dot &dot, const Adapter &adapter);
   void moveDotBeforeGemms(const Dot &dot);
 
   TrainingPair pair;
@@ -245,6 +256,78 @@ void Reassociator::moveScaleToOtherOperand(MatmulOp gemm) {
   }
 }
 
+/// The sum that `value` goes to, through conversions alone.
+static OpOperand *findSummand(Value value) {
+  while (value.hasOneUse() && isa<ConvertOp>(*value.user_begin()))
+    value = value.user_begin()->getResult(0);
+  return value.hasOneUse() && isa<AccumulateOp>(*value.user_begin())
+             ? &*value.use_begin()
+             : nullptr;
+}
+
+std::optional<Adapter> Reassociator::matchAdapter(const Dot &dot) {
+  const auto mains = llvm::filter_to_vector(
+      dot.terms, [](const Term &term) { return term.main != nullptr; });
+  if (mains.size() != 2 || !mains[0].rest.hasFactorsOf(mains[1].rest) ||
+      mains[0].rest.isNegated != mains[1].rest.isNegated)
+    return std::nullopt;
+  const auto getRows = [&](size_t term) {
+    return mains[term].main.getDefiningOp<MatmulOp>().getLhs();
+  };
+  const size_t narrow = getSize(getRows(1), 1).getHint() <
+                        getSize(getRows(0), 1).getHint(),
+               wide = 1 - narrow;
+  const SmallVector<Term> own = findTerms(getRows(narrow), [](Value value) {
+    return isa_and_present<MatmulOp>(value.getDefiningOp());
+  });
+  auto forward = own.size() == 1 && own[0].main
+                     ? own[0].main.getDefiningOp<MatmulOp>()
+                     : nullptr;
+  MatmulOp byW = dot.transposes[wide], byB = dot.transposes[narrow];
+  OpOperand *host = findSummand(byW);
+  if (!forward || !host || forward.getLhs() != getRows(wide) ||
+      byW.getLhs() != byB.getLhs() || getElementType(byW.getLhs()).isF16() ||
+      llvm::any_of(own[0].rest.factors, [](const Factor &each) {
+        return each.isMask() || getRank(each.value) != 0;
+      }))
+    return std::nullopt;
+  const Product expected = Product{{{byB}}} * own[0].rest;
+  for (MatmulOp inner : gemmsByOrigin.lookup(getOrigin(forward))) {
+    OpOperand *term = findSummand(inner);
+    if (!term || term->getOwner() != host->getOwner() ||
+        inner.getTransposeLhs() ||
+        pair.getForwardValue(inner.getRhs()) != forward.getRhs() ||
+        needed.contains(inner.getLhs()))
+      continue;
+    const Product found = findFactors(inner.getLhs(), pair);
+    if (found.hasFactorsOf(expected) && found.isNegated == expected.isNegated)
+      return Adapter{wide, narrow, own[0].rest, inner};
+  }
+  return std::nullopt;
+}
+
+void Reassociator::joinAdapter(Dot &dot, const Adapter &adapter) {
+  MatmulOp inner = adapter.inner;
+  OpBuilder builder(inner);
+  GraphBuilder g(builder, inner);
+  const Value rows =
+      times(g, unscaled.at(dot.transposes[adapter.narrow]), adapter.scale);
+  const Value term =
+      g.matmul(g.convert(rows, getElementType(inner.getLhs())), inner.getRhs(),
+               inner.getOffsets(), false, inner.getTransposeRhs());
+  Value &wide = unscaled[dot.transposes[adapter.wide]];
+  const Value both = g.accumulate({wide, term}, g.f32());
+  wide.replaceAllUsesExcept(both, both.getDefiningOp());
+  wide = both;
+  OpOperand *old = findSummand(inner);
+  old->getOwner()->eraseOperand(old->getOperandNumber());
+
+  auto mains = llvm::make_filter_range(
+      dot.terms, [](const Term &each) { return each.main != nullptr; });
+  dot.terms.erase(&*std::next(mains.begin(), adapter.narrow));
+  dot.transposes.erase(dot.transposes.begin() + adapter.narrow);
+}
+
 void Reassociator::moveDotBeforeGemms(const Dot &dot) {
   SumOp sum = dot.sum;
   OpBuilder builder(sum);
@@ -301,16 +384,31 @@ void Reassociator::run() {
       needed.insert(gemm.getLhs());
     dots.push_back(std::move(*dot));
   }
+  // One GEMM may serve several dots, which must then see it alike.
+  const auto adapters = llvm::map_to_vector<0>(dots, [&](const Dot &dot) {
+    const auto shares = [&](const Dot &other) {
+      return llvm::any_of(other.transposes, [&](MatmulOp gemm) {
+        return llvm::is_contained(dot.transposes, gemm);
+      });
+    };
+    const std::optional<Adapter> adapter = matchAdapter(dot);
+    return adapter && llvm::count_if(dots, shares) == 1 ? adapter
+                                                        : std::nullopt;
+  });
   for (MatmulOp gemm : gemms) {
     if (gemm.getTransposeLhs())
       moveScaleToOtherOperand(gemm);
     else
       moveScaleAfter(gemm);
   }
-  for (const Dot &dot : dots)
-    if (llvm::all_of(dot.transposes,
-                     [&](MatmulOp gemm) { return unscaled.contains(gemm); }))
-      moveDotBeforeGemms(dot);
+  for (auto [dot, adapter] : llvm::zip_equal(dots, adapters)) {
+    if (!llvm::all_of(dot.transposes,
+                      [&](MatmulOp gemm) { return unscaled.contains(gemm); }))
+      continue;
+    if (adapter)
+      joinAdapter(dot, *adapter);
+    moveDotBeforeGemms(dot);
+  }
   for (AccumulateOp sum : backward.getOps<AccumulateOp>())
     mergeGemmSums(sum);
   // A dot may now use a GEMM that stood after it.

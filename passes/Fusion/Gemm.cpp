@@ -9,25 +9,27 @@ struct Strided {
   Value base;
   Size offset = 0;
   SmallVector<Size> strides;
+  bool isDecoded = false;
 };
 
 } // namespace
 
-static Strided getDense(Value value) {
+static Strided getDense(Value value, bool mayDecode) {
+  const bool isDecoded = mayDecode && isUnpacked(value);
   SmallVector<Size> sizes = getSizes(value);
-  if (const std::optional<int64_t> pitch = getPitch(value))
+  if (const std::optional<int64_t> pitch = getPitch(value); pitch && !isDecoded)
     sizes.back() = *pitch;
   SmallVector<Size> strides(sizes.size(), 1);
   for (size_t axis = sizes.size() - 1; axis > 0; --axis)
     strides[axis - 1] = strides[axis] * sizes[axis];
-  return {stripReshapes(value), 0, strides};
+  return {stripReshapes(value), 0, strides, isDecoded};
 }
 
-static Strided peelViews(Value value) {
+static Strided peelViews(Value value, bool mayDecode) {
   Operation *op = value.getDefiningOp();
   if (!op || !isStridedView(op))
-    return getDense(value);
-  const Strided source = peelViews(op->getOperand(0));
+    return getDense(value, mayDecode);
+  const Strided source = peelViews(op->getOperand(0), mayDecode);
   Strided view = source;
   for (auto [entry, stride] :
        llvm::zip_equal(getIndexingMap(op->getOpOperand(0)), source.strides)) {
@@ -38,8 +40,9 @@ static Strided peelViews(Value value) {
 }
 
 /// `kIsLast` tells which of `operand`'s last two axes is summed over.
-static Matrix analyseMatrix(MatmulOp term, Value operand, bool kIsLast,
+static Matrix analyseMatrix(MatmulOp term, OpOperand &use, bool kIsLast,
                             bool mayGather, const FusionOptions &options) {
+  Value operand = use.get();
   Value index;
   if (auto gather = operand.getDefiningOp<GatherOp>();
       gather && mayGather && getRank(gather.getSource()) == 2 &&
@@ -49,19 +52,22 @@ static Matrix analyseMatrix(MatmulOp term, Value operand, bool kIsLast,
     operand = gather.getSource();
   }
 
-  Strided view = peelViews(operand);
+  const bool mayDecode = options.acrossOps && options.target.decodesInLoads &&
+                         !index && &use == &term.getRhsMutable() &&
+                         !term.isRaggedK();
+  Strided view = peelViews(operand, mayDecode);
   const size_t last = view.strides.size() - 1;
   // A gathered axis stays the rows, and so does a dynamic one, whose groups may
   // start anywhere.
   const bool flipped = view.strides[last] != 1 && view.strides[last - 1] == 1 &&
                        !index && getTensorType(operand).hasStaticShape();
   if (!flipped && view.strides[last] != 1)
-    view = getDense(operand);
+    view = getDense(operand, mayDecode);
   return {view.base,
           LayoutAttr::get(term.getContext(), view.offset,
                           view.strides[flipped ? last : last - 1],
                           last == 2 ? view.strides[0] : 0, kIsLast != flipped,
-                          index != nullptr),
+                          index != nullptr, view.isDecoded),
           index};
 }
 
@@ -79,8 +85,8 @@ static Matrix skipColumns(Matrix matrix, const Size &column) {
   matrix.layout = LayoutAttr::get(
       b.getContext(),
       b.getOffset() + column * (b.getKContiguous() ? b.getRowStride() : 1),
-      b.getRowStride(), b.getGroupStride(), b.getKContiguous(),
-      b.getGathered());
+      b.getRowStride(), b.getGroupStride(), b.getKContiguous(), b.getGathered(),
+      b.getDecoded());
   return matrix;
 }
 
@@ -97,13 +103,13 @@ Gemm analyseGemm(ArrayRef<Operation *> roots, Pieces pieces,
     ks.push_back(SizeAttr::get(builder.getContext(),
                                getSize(term.getLhs(), tokensAreK ? 0 : 1)));
     gemm.matrices.push_back(
-        analyseMatrix(term, term.getLhs(), !tokensAreK, true, options));
+        analyseMatrix(term, term.getLhsMutable(), !tokensAreK, true, options));
     SmallVector<MatmulOp> parts{term};
     for (Operation *sibling : roots.drop_front())
       parts.push_back(cast<MatmulOp>(sibling));
     for (MatmulOp part : parts) {
       const Matrix b =
-          analyseMatrix(part, part.getRhs(), part.getTransposeRhs(),
+          analyseMatrix(part, part.getRhsMutable(), part.getTransposeRhs(),
                         tokensAreK && !part.getTransposeRhs(), options);
       for (const int64_t piece :
            llvm::seq(pieces.interleaved ? 1 : pieces.count))
@@ -139,7 +145,8 @@ Gemm analyseGemm(ArrayRef<Operation *> roots, Pieces pieces,
 bool havePartsAlike(const Gemm &gemm) {
   const auto strides = [&](size_t matrix) {
     const LayoutAttr b = gemm.matrices[matrix].layout;
-    return std::tuple(b.getRowStride(), b.getGroupStride(), b.getKContiguous());
+    return std::tuple(b.getRowStride(), b.getGroupStride(), b.getKContiguous(),
+                      b.getDecoded());
   };
   return strides(1) == strides(2);
 }

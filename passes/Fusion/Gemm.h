@@ -16,11 +16,14 @@ struct Pieces {
 
 constexpr int64_t kMaxPieces = 4;
 
-/// An operand, read in place from `base`, which must be in memory.
+/// An operand, read in place from `base`, which must be in memory unless the
+/// layout is decoded.
 struct Matrix {
   Value base;
   LayoutAttr layout;
   Value gatherIndex; ///< Null unless the rows are gathered.
+
+  bool isDecoded() const { return layout.getDecoded(); }
 };
 
 struct Gemm {

@@ -122,7 +122,8 @@ void GemmGrouper::findGroups() {
       continue;
     const Gemm gemm = analyseGemm(group.roots, {}, options);
     for (const Matrix &matrix : gemm.matrices)
-      materialized.insert(matrix.base);
+      if (!matrix.isDecoded())
+        materialized.insert(matrix.base);
     for (Operation *root : group.roots)
       for (MatmulOp term : getTerms(root))
         if (const Attribute note = term->removeDiscardableAttr(NoteAttr::kName))
@@ -321,13 +322,23 @@ void GemmGrouper::chooseEpilogue(Group &group) {
   }
 }
 
-/// Copies the views and the gather through which `operand` reads its memory, so
-/// that no later pass takes them for values to store.
+static Value copyDecoder(OpBuilder &builder, Value value, IRMapping &copies) {
+  if (isInMemory(value) || copies.contains(value))
+    return copies.lookupOrDefault(value);
+  for (const Value operand : value.getDefiningOp()->getOperands())
+    copyDecoder(builder, operand, copies);
+  return builder.clone(*value.getDefiningOp(), copies)->getResult(0);
+}
+
+/// Copies the views, the gather and the decoding through which `operand` reads
+/// its memory, so that no later pass takes them for values to store.
 static Value copyViews(OpBuilder &builder, Value operand, const Gemm &gemm) {
-  if (llvm::any_of(gemm.matrices, [&](const Matrix &matrix) {
-        return matrix.base == operand;
-      }))
-    return operand;
+  for (const Matrix &matrix : gemm.matrices) {
+    if (matrix.base != operand)
+      continue;
+    IRMapping copies;
+    return matrix.isDecoded() ? copyDecoder(builder, operand, copies) : operand;
+  }
   const Value source =
       copyViews(builder, operand.getDefiningOp()->getOperand(0), gemm);
   Operation *copy = builder.clone(*operand.getDefiningOp());

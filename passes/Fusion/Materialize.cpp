@@ -138,7 +138,8 @@ LogicalResult Materializer::storeRequired() {
     if (tiled->isGemm())
       for (const Matrix &matrix :
            analyseGemm(tiled->roots, tiled->rootPieces, options).matrices)
-        require(matrix.base);
+        if (!matrix.isDecoded())
+          require(matrix.base);
   }
   return success();
 }

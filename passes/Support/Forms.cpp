@@ -15,6 +15,11 @@ void markForwardOnly(Entry entry, function_ref<bool(Operation &)> isErased) {
 bool isVacuous(Operation *op) {
   if (!isa<GraphOpInterface>(op) || isa<ConstantOp>(op))
     return false;
+  // A storage type has no constants.
+  if (llvm::any_of(op->getResults(), [](Value result) {
+        return isStorage(getElementType(result));
+      }))
+    return false;
   if (auto zeros = dyn_cast<BroadcastOp>(op);
       zeros && zeros.getX().getDefiningOp<ConstantOp>())
     return false;

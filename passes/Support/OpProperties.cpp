@@ -48,6 +48,25 @@ bool isElemental(Operation *op) {
   return op->hasTrait<Elemental>() && !op->hasTrait<Stored>();
 }
 
+bool isUnpacked(Value value) {
+  constexpr size_t kMaxValues = 128;
+  llvm::SetVector<Value> behind;
+  behind.insert(value);
+  bool readsPacked = false;
+  for (size_t i = 0; i < behind.size(); ++i) {
+    Operation *op = behind[i].getDefiningOp();
+    if (!op || isa<ConstantOp>(op))
+      continue;
+    if (!isElemental(op) || behind.size() > kMaxValues)
+      return false;
+    readsPacked |=
+        isa<FieldOp>(op) || (op->hasTrait<Converts>() &&
+                             isStorage(getElementType(op->getOperand(0))));
+    behind.insert_range(op->getOperands());
+  }
+  return readsPacked;
+}
+
 bool needsOperandsInMemory(Operation *op) {
   return isa<ChunksOp>(op) || (op->hasTrait<OpTrait::IsTerminator>() &&
                                !isa<FusionOp>(op->getParentOp()));

@@ -40,6 +40,10 @@ inline bool isInMemory(Value value) {
   Operation *op = value.getDefiningOp();
   return !op || !isElemental(op);
 }
+/// Whether `value` is a few elemental ops on arguments, of which some are
+/// packed. It is then larger than what it is computed from, and should never be
+/// stored.
+bool isUnpacked(Value value);
 /// Whether `op` is a loop or ends a graph, and so cannot compute its operands.
 bool needsOperandsInMemory(Operation *op);
 /// Whether `op` ends a chain of GEMMs, or is a fusion that holds one.

@@ -252,7 +252,7 @@ void WideRegion::replaceByLoop(int64_t step) {
   const std::function<Value(Value)> getWhole = [&](Value value) {
     if (wholeOf.contains(value))
       return wholeOf.lookup(value);
-    if (isFree(value)) {
+    if (isFree(value) || isUnpacked(value)) {
       llvm::for_each(value.getDefiningOp()->getOperands(), getWhole);
       inside.clone(*value.getDefiningOp(), wholeOf);
     } else {

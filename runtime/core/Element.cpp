@@ -61,6 +61,11 @@ Result<uint64_t> encodeElement(DType type, double value) {
     return encodeWhole(row, value, -most - 1, most);
   case DTypeKind::Mask:
     return encodeWhole(row, value, 0, 1);
+  case DTypeKind::Storage:
+    if (value == 0)
+      return uint64_t{0};
+    return invalidArgument("expected 0 for the storage type ", row.name,
+                           ", found ", spell(value));
   }
   return makeError(ErrorCode::Internal, row.name, " is of no known kind");
 }

@@ -27,6 +27,8 @@ struct Demands {
   bool isOffsets = false;
   bool isMask = false;
   bool isProbability = false;
+  /// Any bits will do.
+  bool isPacked = false;
   /// For a weight, how many terms a sum has. It is scaled to keep sums near 1.
   int64_t fanIn = 1;
 
@@ -62,7 +64,8 @@ void gatherDemands(Value value, Demands &demands) {
           if (position == 1)
             demands.limitTo(INT32_MAX);
         })
-        .Case<gf::EmbeddingOp, gf::IndexAddOp>([&](auto) {
+        .Case([&](gf::UnpackOp) { demands.isPacked = true; })
+        .Case<gf::EmbeddingOp, gf::LookupOp, gf::IndexAddOp>([&](auto) {
           if (position == 1)
             demands.limitTo(sizeOf(0, 0));
         })
@@ -95,6 +98,16 @@ public:
 
   int64_t drawBelow(int64_t limit) {
     return static_cast<int64_t>(random() % std::max<int64_t>(limit, 1));
+  }
+
+  /// A byte that is cast is finite and below 2, or an exponent just below its
+  /// bias.
+  int64_t drawBits(DType type, const Demands &demands) {
+    if (type == DType::I32)
+      return static_cast<int32_t>(random());
+    if (demands.isPacked || type == DType::I8)
+      return drawBelow(256);
+    return type == DType::U8 ? 120 + drawBelow(6) : drawBelow(256) & 0xbf;
   }
 
   void fillOffsets(MutableArrayRef<gf::Scalar> offsets, int64_t rows) {
@@ -148,7 +161,7 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
     const Demands &demands = demandsOf[info.name];
     const bool isIndex =
         gradfuse::info(info.type).kind == DTypeKind::SignedInteger;
-    if (isIndex && !demands.limit && !demands.isMask)
+    if (isIndex && !demands.limit && !demands.isMask && !demands.isPacked)
       return invalidArgument("cannot tell which integers are valid for '",
                              info.name, "'; pass it with --inputs");
 
@@ -158,6 +171,10 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
     int64_t limit = demands.limit ? valueOf(*demands.limit) : 2;
     if (demands.isOffsets)
       generator.fillOffsets(values.elements, limit);
+    else if (demands.isPacked ||
+             gradfuse::info(info.type).kind == DTypeKind::Storage)
+      for (gf::Scalar &element : values.elements)
+        element.integer = generator.drawBits(info.type, demands);
     else if (!isFloat(info.type))
       for (gf::Scalar &element : values.elements)
         element.integer = generator.drawBelow(limit);

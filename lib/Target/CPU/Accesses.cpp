@@ -24,6 +24,11 @@ static llvm::Value *fromStored(IrBuilder &ir, llvm::Value *stored, Type type) {
     return cpu::emitWiden(ir, stored, getDType(type));
   case I1:
     return ir.CreateIsNotNull(stored);
+  case U8:
+  case I8:
+  case F8E4M3FN:
+  case F8E5M2:
+    return ir.CreateZExt(stored, stored->getType()->getWithNewBitWidth(32));
   case F32:
   case I32:
   case I64:
@@ -48,6 +53,11 @@ llvm::Value *toStored(IrBuilder &ir, llvm::Value *value, Type type) {
                             like(ir.getInt16Ty()));
   case I1:
     return ir.CreateZExt(value, like(ir.getInt8Ty()));
+  case U8:
+  case I8:
+  case F8E4M3FN:
+  case F8E5M2:
+    return ir.CreateTrunc(value, like(ir.getInt8Ty()));
   case F32:
   case I32:
   case I64:

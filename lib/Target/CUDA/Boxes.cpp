@@ -64,7 +64,7 @@ private:
   /// Nothing unless `run` is a matrix of floats, at the GEMM's own position.
   std::optional<BoxedTensor> describe(const Run &run) const {
     const Type element = getElementTypeOrSelf(run.tensor);
-    if (run.guard || !isa<FloatType>(element) ||
+    if (run.guard || !isFloat(element) ||
         run.stride * getElementBytes(run.tensor) > 4)
       return std::nullopt;
     MLIRContext *mlir = element.getContext();

@@ -1,4 +1,5 @@
 // How an elemental op computes one element, by what its interfaces say.
+#include "dialect/Graph/Indices.h"
 #include "dialect/Interfaces/ScalarBuilder.h"
 #include "passes/Fusion/Kernels/KernelBuilder.h"
 #include "passes/Support/OpProperties.h"
@@ -159,6 +160,9 @@ Value KernelBuilder::computeGather(Operation *op, const Coordinates &at,
       position[axis] = space.addVariable(
           create<arith::IndexCastOp>(builder.getIndexType(), index),
           getSize(source.get(), static_cast<int64_t>(axis)));
+  if (const IndexFacts facts = getIndexFacts(indices.get());
+      !facts.mayBeDropped && !facts.mayBePoisoned)
+    return element(source.get(), position, guard);
   const Value fetched = element(source.get(), position, both(guard, live));
 
   const Type type = fetched.getType();

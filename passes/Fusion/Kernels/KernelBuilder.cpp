@@ -124,7 +124,7 @@ void KernelBuilder::store(Value value, const Index &offset, Value scalar) {
 }
 
 Value KernelBuilder::round(Value scalar, Type elementType) {
-  if (elementType == getScalarType(elementType))
+  if (!isFloat(elementType) || elementType.isF32())
     return scalar;
   return create<RoundOp>(scalar.getType(), scalar, elementType);
 }

@@ -149,10 +149,30 @@ static void buildGemmRegions(KernelBuilder &k, GemmOp op,
       });
 }
 
+static void buildDecoder(KernelBuilder &k, GemmOp op, unsigned number,
+                         const Matrix &matrix) {
+  const LayoutAttr layout = matrix.layout;
+  const auto [rows, columns] = op.getStoredShape(number);
+  k.buildRegion(
+      op.getGathers()[number], {op.getGroups().getSize(), rows, columns}, {},
+      [&](ArrayRef<Index> at, Block &) -> SmallVector<Value> {
+        Value element =
+            k.elementAt(matrix.base, at[0] * layout.getGroupStride() +
+                                         at[1] * layout.getRowStride() + at[2] +
+                                         layout.getOffset());
+        // The GEMM rounds.
+        auto round = element.getDefiningOp<RoundOp>();
+        return {round && round.getPrecision() == getElementType(matrix.base)
+                    ? round.getValue()
+                    : element};
+      });
+}
+
 static LogicalResult buildGemm(KernelBuilder &k, FusionOp fusion,
                                const TiledFusion &tiled, Gemm gemm) {
-  if (llvm::any_of(gemm.matrices,
-                   [](const Matrix &each) { return !isInMemory(each.base); }))
+  if (llvm::any_of(gemm.matrices, [](const Matrix &each) {
+        return !each.isDecoded() && !isInMemory(each.base);
+      }))
     return fusion.emitOpError(
         "needs its GEMM's operands in memory; run --gf-materialize first");
   if (!llvm::all_of(tiled.reductions, llvm::IsaPred<TileReduceOp>) ||
@@ -165,19 +185,23 @@ static LogicalResult buildGemm(KernelBuilder &k, FusionOp fusion,
       llvm::map_to_vector(tiled.reductions, [](Operation *op) -> Attribute {
         return cast<TileReduceOp>(op).getReducer();
       }));
-  const auto matrices =
-      llvm::map_to_vector(gemm.matrices, [&](const Matrix &each) {
-        return k.getTensor(each.base);
-      });
+  SmallVector<Value> matrices;
+  const size_t perTerm = gemm.matrices.size() / gemm.properties.ks.size();
+  for (auto [number, each] : llvm::enumerate(gemm.matrices))
+    matrices.push_back(each.isDecoded() ? matrices[number / perTerm * perTerm]
+                                        : k.getTensor(each.base));
   constexpr unsigned kFixedRegions = 4;
   auto op = k.create<GemmOp>(TypeRange(), matrices, gemm.properties,
                              ArrayRef<NamedAttribute>(),
                              kFixedRegions + matrices.size());
   if (gemm.offsets)
     k.buildLookup(op.getOffset(), gemm.offsets);
-  for (auto [matrix, gather] : llvm::zip_equal(gemm.matrices, op.getGathers()))
+  for (auto [number, matrix] : llvm::enumerate(gemm.matrices)) {
     if (matrix.gatherIndex)
-      k.buildLookup(gather, matrix.gatherIndex);
+      k.buildLookup(op.getGathers()[number], matrix.gatherIndex);
+    else if (matrix.isDecoded())
+      buildDecoder(k, op, number, matrix);
+  }
   buildGemmRegions(k, op, tiled, gemm.offsets);
   return success();
 }

@@ -10,7 +10,16 @@ struct mask {
   unsigned char byte;
 };
 
+/// An element of a storage type, which scalar code sees as a number below 256.
+struct byte {
+  unsigned char bits;
+
+  byte() = default;
+  __device__ explicit byte(int value) : bits(value) {}
+};
+
 __device__ inline bool widen(mask value) { return value.byte != 0; }
+__device__ inline int widen(byte value) { return value.bits; }
 __device__ inline int widen(int value) { return value; }
 __device__ inline long long widen(long long value) { return value; }
 
