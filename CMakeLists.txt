@@ -4,6 +4,7 @@ project(gradfuse VERSION 0.1.0 LANGUAGES C CXX)
 option(GRADFUSE_BUILD_COMPILER "Build the parts that need MLIR" ON)
 option(GRADFUSE_BUILD_SIMULATOR "Build the GPU simulator" ON)
 option(GRADFUSE_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
+option(GRADFUSE_STATIC_LLVM "Link MLIR and LLVM statically, as the wheel does" OFF)
 option(GRADFUSE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 set(GRADFUSE_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 

@@ -25,3 +25,4 @@ dependencies:
   - xxhash
   - zlib
   - zstd
+  - zstd-static

@@ -55,6 +55,8 @@ struct CompileOptions {
   /// From an argument's name to a usual size for each of its `?`, in order. The
   /// cost models choose for these sizes, and the plan still serves any.
   std::map<std::string, std::vector<int64_t>> sizeHints = {};
+  /// Arguments to treat as if they were marked `gf.grad = f32`.
+  std::vector<std::string> f32Gradients = {};
 };
 
 /// Compiles MLIR text or bytecode. An error in the program is reported with its

@@ -1,5 +1,6 @@
 #include "gradfuse/Compiler.h"
 
+#include "dialect/Graph/Signature.h"
 #include "lib/Driver/CompileHooks.h"
 #include "lib/Driver/ParsedModule.h"
 #include "lib/Driver/Targets.h"
@@ -95,6 +96,25 @@ void locateChecks(ModuleOp module, const gf::SourceMap &sources) {
   });
 }
 
+/// Gives the arguments that `names` lists the mark `gf.grad = f32`.
+LogicalResult markF32Gradients(ModuleOp module, ArrayRef<std::string> names) {
+  func::FuncOp func = gf::findEntry(module).value_or(gf::Entry()).forward;
+  if (!func)
+    return failure();
+  llvm::StringMap<unsigned> floats;
+  for (auto [index, argument] : llvm::enumerate(func.getArguments()))
+    if (gf::isFloat(argument))
+      floats[gf::getArgumentName(func, index)] = index;
+  for (const std::string &name : names) {
+    if (!floats.contains(name))
+      return emitError(func.getLoc(), "'f32Gradients' names '")
+             << name << "', which is no argument that holds floats";
+    func.setArgAttr(floats[name], gf::kGradAttr,
+                    TypeAttr::get(Float32Type::get(func.getContext())));
+  }
+  return success();
+}
+
 } // namespace
 
 Result<Source> readSource(const std::string &path) {
@@ -108,6 +128,7 @@ Result<void> checkOptions(const CompileOptions &options) {
   for (auto [name, list] :
        {std::pair("wrt", &options.wrt), std::pair("of", &options.of),
         std::pair("accumulate", &options.accumulate),
+        std::pair("f32Gradients", &options.f32Gradients),
         std::pair("withoutCotangent", &options.withoutCotangent)})
     if (!options.grad && !list->empty())
       return invalidArgument("the option '", name, "' needs 'grad' as well");
@@ -133,6 +154,9 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   for (const gf::Stage &stage : gf::getStages(toPipelineOptions(options))) {
     if (sources && stage.name == "gf-fuse")
       locateChecks(module, *sources);
+    if (stage.name == "gf-differentiate" && !options.f32Gradients.empty() &&
+        failed(markF32Gradients(module, options.f32Gradients)))
+      return program.error();
     if (failed(runStage(module, stage, hooks)))
       return program.error();
     if (!sources)

@@ -112,25 +112,51 @@ static FailureOr<Request> makeRequest(func::FuncOp func,
   return request;
 }
 
+/// Whether `op` reads its floats through indices.
+static bool isGather(Operation &op) {
+  return op.hasTrait<MovesElements>() &&
+         !llvm::all_of(op.getOperands(), [](Value v) { return isFloat(v); });
+}
+
 /// Finds the values that depend on `request.wrt`, and their gradients' types.
 static void activate(func::FuncOp func, const Request &request,
                      Gradients &grads) {
   Type f32 = Float32Type::get(func.getContext());
+  // The arguments that ask for an f32 gradient, and their views and casts.
+  DenseSet<Value> weights;
+  // Those of them that lie behind a cast, as a master weight's 16-bit copy
+  // does.
+  DenseSet<Value> copies;
   for (unsigned index : request.wrt) {
     Value argument = func.getArgument(index);
     auto declared = func.getArgAttrOfType<TypeAttr>(index, kGradAttr);
     Type type = declared ? declared.getValue() : getElementType(argument);
     grads.activate(argument,
                    llvm::is_contained(request.accumulate, index) ? f32 : type);
+    if (declared && type == f32)
+      weights.insert(argument);
   }
   for (Operation &op : func.front()) {
     if (llvm::none_of(op.getOperands(),
                       [&](Value v) { return grads.wants(v); }))
       continue;
+    const auto reads = [&](const DenseSet<Value> &values) {
+      return llvm::any_of(op.getOperands(),
+                          [&](Value v) { return values.contains(v); });
+    };
     bool keepsF32 = op.hasTrait<MovesElements>() &&
                     llvm::any_of(op.getOperands(), [&](Value operand) {
                       return grads.getType(operand) == f32;
                     });
+    if (isGather(op)) {
+      // A copy's gathered rows are activations, whose gradients stay narrow.
+      keepsF32 &= !reads(copies);
+    } else if (reads(weights) && (keepsF32 || isa<CastOp>(op))) {
+      keepsF32 = true;
+      weights.insert_range(op.getResults());
+      if (isa<CastOp>(op) || reads(copies))
+        copies.insert_range(op.getResults());
+    }
     auto rule = dyn_cast<VjpOpInterface>(op);
     for (OpResult result : op.getResults())
       if (isFloat(result) &&

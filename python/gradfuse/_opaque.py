@@ -28,17 +28,21 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def are_plain(tensors: Sequence[Tensor]) -> bool:
+    return _PLAIN.issuperset(map(type, tensors))
+
+
 def needs_dispatch(tensors: Sequence[Tensor]) -> bool:
     """Whether a mode or a tensor subclass has to see the call."""
-    return is_in_torch_dispatch_mode() or not _PLAIN.issuperset(map(type, tensors))
+    return is_in_torch_dispatch_mode() or not are_plain(tensors)
 
 
 def forward(
-    step: CompiledStep, inputs: Sequence[Tensor], reads: Sequence[str] = ()
+    step: CompiledStep, inputs: Sequence[Tensor], reads: Sequence[str] = (), split: bool = False
 ) -> list[Tensor]:
     """With the keys of late `reads`, a last tensor has their notes, for `backward` to check."""
     _steps[step.key] = step
-    return _forward(step.key, list(inputs), " ".join(reads))
+    return _forward(step.key, list(inputs), " ".join(reads), split)
 
 
 def backward(
@@ -47,9 +51,10 @@ def backward(
     sizes: Sequence[int],
     reads: Sequence[str],
     notes: Tensor | None,
+    split: bool,
 ) -> list[Tensor]:
     _steps[step.key] = step
-    return _backward(step.key, list(tensors), list(sizes), " ".join(reads), notes)
+    return _backward(step.key, list(tensors), list(sizes), " ".join(reads), notes, split)
 
 
 def _find_step(key: str) -> CompiledStep:
@@ -66,19 +71,27 @@ def _define(name: str, parameters: str) -> Any:
     return torch.library.custom_op(f"gradfuse::{name}", mutates_args=(), schema=schema)
 
 
-@_define("forward", "str key, Tensor[] inputs, str reads=''")
-def _forward(key: str, inputs: list[Tensor], reads: str = "") -> list[Tensor]:
+@_define("forward", "str key, Tensor[] inputs, str reads='', bool split=False")
+def _forward(key: str, inputs: list[Tensor], reads: str = "", split: bool = False) -> list[Tensor]:
     notes = [torch.tensor(note_reads(reads.split()), device="cpu")] if reads else []
-    return _find_step(key).forward(inputs) + notes
+    return _find_step(key).forward(inputs, split) + notes
 
 
-@_define("backward", "str key, Tensor[] tensors, SymInt[] sizes, str reads='', Tensor? notes=None")
+@_define(
+    "backward",
+    "str key, Tensor[] tensors, SymInt[] sizes, str reads='', Tensor? notes=None, bool split=False",
+)
 def _backward(
-    key: str, tensors: list[Tensor], sizes: list[int], reads: str = "", notes: Tensor | None = None
+    key: str,
+    tensors: list[Tensor],
+    sizes: list[int],
+    reads: str = "",
+    notes: Tensor | None = None,
+    split: bool = False,
 ) -> list[Tensor]:
     if notes is not None:
         check_reads(reads.split(), notes.tolist())
-    return _find_step(key).backward(tensors, sizes)
+    return _find_step(key).backward(tensors, sizes, split)
 
 
 def _bind_symbols(step: CompiledStep, sizes: Sequence[int]) -> dict[int, int]:
@@ -116,16 +129,18 @@ def _evaluate(postfix: list[tuple[str, int]], symbols: dict[int, int]) -> int:
 
 
 @_forward.register_fake
-def _describe_forward(key: str, inputs: list[Tensor], reads: str = "") -> list[Tensor]:
+def _describe_forward(
+    key: str, inputs: list[Tensor], reads: str = "", split: bool = False
+) -> list[Tensor]:
     step = _find_step(key)
     for spec, each in zip(step.inputs, inputs, strict=True):
         if each.ndim != len(spec.sizes):
             raise Error(f"input '{spec.name}': expected rank {len(spec.sizes)}, found {each.ndim}")
     symbols = _bind_symbols(step, step.get_sizes(inputs))
-    words = _evaluate(step.saved_words, symbols)
-    saved = torch.empty([words], dtype=torch.int32, device=step.device)
+    words = step.count_saved_words(inputs) if split else [_evaluate(step.saved_words, symbols)]
+    saved = [torch.empty([each], dtype=torch.int32, device=step.device) for each in words]
     notes = [torch.empty(len(reads.split()), dtype=torch.int64, device="cpu")] if reads else []
-    return [*_allocate(step, step.results, symbols), saved, *notes]
+    return [*_allocate(step, step.results, symbols), *saved, *notes]
 
 
 @_backward.register_fake

@@ -1,6 +1,8 @@
 """A program compiled for one device and one set of gradients."""
 
+import enum
 import hashlib
+import math
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -12,8 +14,24 @@ from torch.utils.dlpack import to_dlpack
 from gradfuse import _native
 from gradfuse._compiling import get_compiler
 from gradfuse._devices import Place, open_device
-from gradfuse._native import Error, Plan, Role
+from gradfuse._native import Error, Plan, Role, Segment
+from gradfuse._segments import BackwardRun, Cut
 from gradfuse._types import DTYPES, spell_dtype
+
+# The least that a segment of backward must free or give, and the least gradient to add in place.
+# Each costs the host some tens of microseconds, in which a GPU moves far more than a CPU.
+_LEAST_BYTES = {"cpu": 2**18, "cuda": 2**24}
+_MAX_CUTS = 64
+
+
+class Gradient(enum.IntEnum):
+    """What an argument gets."""
+
+    NONE = 0
+    # In the type that the program gives it.
+    OWN = 1
+    # In f32, and not rounded to 16 bits on its way through a cast of the argument.
+    F32 = 2
 
 
 class Options(NamedTuple):
@@ -58,11 +76,26 @@ class Spec(NamedTuple):
 
 
 def _make_plan(
-    program: Program, wrt: list[str], of: list[str], missing: list[str], target: str
+    program: Program,
+    wanted: Sequence[Gradient],
+    of: list[str],
+    missing: list[str],
+    sums: Sequence[int],
+    target: str,
 ) -> Plan:
+    named = dict(zip(program.arguments, wanted, strict=True))
+    wrt = [name for name, gradient in named.items() if gradient]
     if not Plan.starts(program.source):
         return get_compiler().compile(
-            target, program.source, program.name, wrt, of, missing, **program.options._asdict()
+            target,
+            program.source,
+            program.name,
+            wrt,
+            of,
+            missing,
+            accumulate=[program.arguments[at] for at in sums],
+            f32_gradients=[name for name in wrt if named[name] == Gradient.F32],
+            **program.options._asdict(),
         )
     if missing:
         used = ",".join(name for name in of if name not in missing)
@@ -99,24 +132,31 @@ class CompiledStep:
     def __init__(
         self,
         program: Program,
-        wanted: tuple[bool, ...],
+        wanted: tuple[Gradient, ...],
         place: Place,
         missing: tuple[int, ...] = (),
+        sums: tuple[int, ...] = (),
     ) -> None:
-        """`missing` has the positions of the results for which backward gets no cotangent."""
-        self.program, self._wanted, self._place = program, wanted, place
+        """`missing` has the positions of the results for which backward gets no cotangent.
+
+        `sums` has those of the arguments whose gradients it adds to tensors of the caller's.
+        """
+        self.program, self.wanted, self._place, self._missing = program, wanted, place, missing
         self._partial: dict[tuple[int, ...], CompiledStep] = {}
+        self._adding: dict[tuple[int, ...], CompiledStep | None] = {}
+        self._cuts: dict[tuple[int, ...], Cut] = {}
+        # The threads that have run a backward that might add to a weight's gradient.
+        self.threads: set[int] = set()
         self.device, _, self._staged = place
         self._on_gpu = self.device.type == "cuda"
-        wrt = [name for name, flag in zip(program.arguments, wanted, strict=True) if flag]
         # For each result, whether it requires a gradient.
         self.active = [any(wanted[at] for at in each.sources) for each in program.results]
         of = [each.name for each, flag in zip(program.results, self.active, strict=True) if flag]
         opened = open_device(place)
         self.target: str = opened.target
         unused = [program.results[index].name for index in missing]
-        plan = _make_plan(program, wrt, of, unused, self.target)
-        self._native = _native.Operator.load(opened, plan, self._staged)
+        plan = _make_plan(program, wanted, of, unused, sums, self.target)
+        self._native = _native.Operator.load(opened, plan, self._staged, bool(sums))
         self.inputs, self.results, cotangents, self.gradients = (
             [Spec(name, DTYPES[type], sizes) for name, type, sizes in plan.describe(role)]
             for role in (Role.INPUT, Role.RESULT, Role.COTANGENT, Role.GRADIENT)
@@ -132,21 +172,64 @@ class CompiledStep:
         self.kept: list[int] = self._native.kept_inputs
         self.differentiated = _find_primals(cotangents, self.results)
         self.wrt = _find_primals(self.gradients, self.inputs)
+        slots = self._native.slots
+        self.saved_slots = range(len(self.inputs), slots.first_gradient)
+        self.gradient_slots = {at: slot for slot, at in enumerate(self.wrt, slots.first_gradient)}
+        self.first_cotangent: int = slots.first_cotangent
+        self._least_bytes = _LEAST_BYTES[self.device.type]
+        # The inputs whose gradients are worth a second backward, which adds them in place.
+        self.large_weights = [
+            at
+            for at, spec in zip(self.wrt, self.gradients, strict=True)
+            if spec.dtype == torch.float32
+            and _count_static_bytes(spec) >= self._least_bytes
+            and not Plan.starts(program.source)
+        ]
         self._input_names = [each.name for each in self.inputs]
         self._backward_names = [self.inputs[index].name for index in self.kept]
         self._backward_names += "the saved values", *(each.name for each in cotangents)
         # It may end up in a graph that is cached on disk, and another release may save more.
-        identity = program, wanted, place, missing, self.kept, self.saved_words
+        identity = program, wanted, place, missing, sums, self.kept, self.saved_words
         self.key = hashlib.sha256(repr(identity).encode()).hexdigest()
 
     def without(self, missing: tuple[int, ...]) -> "CompiledStep":
         """The step whose backward follows this one's forward when these cotangents are missing."""
         if missing not in self._partial:
-            step = CompiledStep(self.program, self._wanted, self._place, missing)
+            step = CompiledStep(self.program, self.wanted, self._place, missing)
             if step.saved_words != self.saved_words or not set(step.kept) <= set(self.kept):
                 raise Error(f"{self.program.name}: a backward needs values that were not saved")
             self._partial[missing] = step
         return self._partial[missing]
+
+    def adding_to(self, sums: tuple[int, ...]) -> "CompiledStep | None":
+        """The step whose backward adds these arguments' gradients, if it can follow our forward."""
+        if sums not in self._adding:
+            step = CompiledStep(self.program, self.wanted, self._place, self._missing, sums)
+            fits = step._native.has_forward_of(self._native) and set(step.kept) <= set(self.kept)
+            self._adding[sums] = step if fits else None
+        return self._adding[sums]
+
+    def cut(self, sizes: Sequence[int]) -> Cut:
+        """The segments of backward, for what `get_sizes` gives."""
+        key = tuple(sizes)
+        if (cut := self._cuts.get(key)) is None:
+            if len(self._cuts) >= _MAX_CUTS:
+                self._cuts.clear()
+            cut = self._cuts[key] = Cut(self, self._native.cut(key, self._least_bytes))
+        return cut
+
+    def cut_if_large(self, inputs: Sequence[Tensor]) -> Cut | None:
+        if not self.gradients or not any(self.wanted):
+            return None
+        try:
+            cut = self.cut(self.get_sizes(inputs))
+        except (IndexError, Error):  # Forward says which input has the wrong shape.
+            return None
+        return cut if cut.bytes >= self._least_bytes else None
+
+    def count_saved_words(self, inputs: Sequence[Tensor]) -> list[int]:
+        """The length of each tensor that a split forward saves."""
+        return self._native.count_saved_words(list(map(int, self.get_sizes(inputs))))
 
     def _allocate(self, element: str, shape: list[int]) -> tuple[Tensor, object]:
         tensor = torch.empty(shape, dtype=DTYPES[element], device=self.device)
@@ -166,11 +249,11 @@ class CompiledStep:
             return torch.cuda.current_stream(self.device).cuda_stream, torch.is_anomaly_enabled()
         return 0, True
 
-    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Returns the results, and then the saved values as one tensor."""
+    def forward(self, inputs: Sequence[Tensor], split: bool = False) -> list[Tensor]:
+        """Returns the results, and then the saved values: as one tensor, or `split` into theirs."""
         try:
             capsules = self._export(inputs, self._input_names)
-            return self._native.forward(capsules, self._allocate, *self._get_queue())
+            return self._native.forward(capsules, split, self._allocate, *self._get_queue())
         except (RuntimeError, BufferError):
             self._explain(inputs)
             raise
@@ -190,10 +273,37 @@ class CompiledStep:
         """That of each `?`, which is all that backward needs of an input it does not read."""
         return [inputs[index].shape[axis] for index, axis in self.dynamic_axes]
 
-    def backward(self, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
+    def backward(
+        self, tensors: Sequence[Tensor], sizes: Sequence[int], split: bool = False
+    ) -> list[Tensor]:
         """From the kept inputs, the saved values, the cotangents and `get_sizes`."""
+        if split:
+            saved = dict(zip([*self.kept, *self.saved_slots], tensors, strict=False))
+            run = BackwardRun(self, sizes, tensors[len(saved) :], saved.__getitem__)
+            return list(map(run.take_gradient, self.wrt))
         capsules = self._export(tensors, self._backward_names)
         return self._native.backward(capsules, sizes, self._allocate, *self._get_queue())
+
+    def run_segment(
+        self, segment: Segment, tensors: Sequence[Tensor], sizes: Sequence[int]
+    ) -> list[Tensor]:
+        """From the tensors of the slots that it takes, gives those of the slots that it makes."""
+        capsules = self._export(tensors, list(map(self._name_slot, segment.takes)))
+        return self._native.run_segment(
+            segment, capsules, sizes, self._allocate, *self._get_queue()
+        )
+
+    def _name_slot(self, slot: int) -> str:
+        if slot < len(self.inputs):
+            return self._input_names[slot]
+        return "the saved values" if slot in self.saved_slots else "a gradient"
+
+
+def _count_static_bytes(spec: Spec) -> int:
+    """0 for a tensor with a dynamic size."""
+    if any(symbols for size in spec.sizes for _, symbols in size):
+        return 0
+    return math.prod(sum(factor for factor, _ in size) for size in spec.sizes) * spec.dtype.itemsize
 
 
 def _find_primals(gradients: list[Spec], primals: list[Spec]) -> list[int]:
@@ -204,7 +314,7 @@ def _find_primals(gradients: list[Spec], primals: list[Spec]) -> list[int]:
 _steps: weakref.WeakValueDictionary[Hashable, CompiledStep] = weakref.WeakValueDictionary()
 
 
-def get_step(program: Program, wanted: tuple[bool, ...], place: Place) -> CompiledStep:
+def get_step(program: Program, wanted: tuple[Gradient, ...], place: Place) -> CompiledStep:
     """Equal programs, such as those of a model's layers, share one compilation."""
     key = program, wanted, place
     return _steps.get(key) or _steps.setdefault(key, CompiledStep(*key))

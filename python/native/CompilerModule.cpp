@@ -50,7 +50,9 @@ void bindCompiling(nb::module_ &module) {
          const std::string &name, const std::vector<std::string> &wrt,
          const std::vector<std::string> &of,
          const std::vector<std::string> &withoutCotangent,
-         const std::string &entry, bool strict, bool tf32, bool leastMemory) {
+         const std::vector<std::string> &accumulate,
+         const std::vector<std::string> &f32Gradients, const std::string &entry,
+         bool strict, bool tf32, bool leastMemory) {
         const std::string text = toText(source);
         const nb::gil_scoped_release release;
         const CompileOptions options{.target = target,
@@ -58,14 +60,17 @@ void bindCompiling(nb::module_ &module) {
                                      .grad = !wrt.empty(),
                                      .wrt = wrt,
                                      .of = of,
+                                     .accumulate = accumulate,
                                      .withoutCotangent = withoutCotangent,
                                      .strict = strict,
                                      .leastMemory = leastMemory,
-                                     .tf32 = tf32};
+                                     .tf32 = tf32,
+                                     .f32Gradients = f32Gradients};
         return take(compileSource(text, options, name));
       },
       "target"_a, "source"_a, "name"_a, "wrt"_a, "of"_a, "without_cotangent"_a,
-      "entry"_a, "strict"_a, "tf32"_a, "least_memory"_a);
+      "accumulate"_a, "f32_gradients"_a, "entry"_a, "strict"_a, "tf32"_a,
+      "least_memory"_a);
   module.def("open_cpu",
              [](int threads) { return take(openCpu({.threads = threads})); });
 }

@@ -171,20 +171,57 @@ void bindPlan(nb::module_ &module) {
       .def("describe_flow", describeFlow);
 }
 
+void bindSegments(nb::module_ &module) {
+  nb::class_<Slots>(module, "Slots")
+      .def_ro("first_gradient", &Slots::firstGradient)
+      .def_ro("first_cotangent", &Slots::firstCotangent);
+  nb::class_<Segment>(module, "Segment")
+      .def_ro("takes", &Segment::takes)
+      .def_ro("makes", &Segment::makes)
+      .def_ro("ends", &Segment::ends)
+      .def_ro("bytes", &Segment::bytes);
+}
+
 void bindOperator(nb::module_ &module) {
   nb::class_<Operator>(module, "Operator")
       .def_static("load",
-                  [](const Device &device, const Plan &plan, bool staged) {
+                  [](const Device &device, const Plan &plan, bool staged,
+                     bool mayAccumulate) {
                     const nb::gil_scoped_release release;
-                    return take(Operator::load(device, plan, staged));
+                    return take(
+                        Operator::load(device, plan, staged, mayAccumulate));
                   })
       .def_prop_ro("saved_words", describeSavedWords)
       .def_prop_ro("kept_inputs", &Operator::keptInputs)
-      .def("forward",
-           [](const Operator &callee, const nb::list &capsules,
+      .def_prop_ro("slots", &Operator::slots)
+      .def("has_forward_of",
+           [](const Operator &callee, const Operator &other) {
+             return haveSameForward(plan::dataOf(callee.plan()),
+                                    plan::dataOf(other.plan()));
+           })
+      .def("count_saved_words",
+           [](const Operator &callee, const std::vector<int64_t> &sizes) {
+             return take(callee.countSavedWords(sizes));
+           })
+      .def("cut",
+           [](const Operator &callee, const std::vector<int64_t> &sizes,
+              int64_t leastBytes) {
+             return take(callee.cut(sizes, leastBytes));
+           })
+      .def("run_segment",
+           [](const Operator &callee, const Segment &segment,
+              const nb::list &capsules, const std::vector<int64_t> &sizes,
               nb::handle allocate, uintptr_t stream, bool check) {
              Exchange exchange(capsules, allocate, stream, check);
-             take(callee.forward(exchange.tensors, exchange.host));
+             take(callee.runSegment(segment, exchange.tensors, sizes,
+                                    exchange.host));
+             return exchange.outputs;
+           })
+      .def("forward",
+           [](const Operator &callee, const nb::list &capsules, bool split,
+              nb::handle allocate, uintptr_t stream, bool check) {
+             Exchange exchange(capsules, allocate, stream, check);
+             take(callee.forward(exchange.tensors, split, exchange.host));
              return exchange.outputs;
            })
       .def("backward", [](const Operator &callee, const nb::list &capsules,
@@ -208,5 +245,6 @@ NB_MODULE(_native, module) {
   module.def("describe_element_types", describeElementTypes);
   bindDevice(module);
   bindPlan(module);
+  bindSegments(module);
   bindOperator(module);
 }

@@ -19,6 +19,22 @@ public:
     return callee.staged ? callee.device.upload(tensor) : tensor;
   }
 
+  /// For a tensor that the call also writes.
+  Result<Tensor> inOut(const Tensor &tensor) {
+    auto twin = in(tensor);
+    if (twin && callee.staged)
+      pending.emplace_back(*twin, tensor);
+    return twin;
+  }
+
+  /// A tensor of its own for one of the plan's buffers.
+  Result<Tensor> outBuffer(int buffer, const plan::ShapeBinder &shapes) {
+    const auto bytes = runtime::evaluateSize(
+        plan::dataOf(callee.plan()).buffers[buffer].bytes, shapes.symbols());
+    GRADFUSE_TRY(bytes);
+    return out(DType::I32, inWords(*bytes));
+  }
+
   Result<Tensor> out(DType type, const Dims &shape) {
     Tensor tensor = host.output(type, shape);
     if (!callee.staged)
@@ -73,7 +89,8 @@ static Result<void> checkCount(size_t found, size_t expected) {
 
 Operator::Operator(Device device, std::shared_ptr<runtime::Executor> executor,
                    bool staged)
-    : device(std::move(device)), executor(std::move(executor)), staged(staged) {
+    : device(std::move(device)), executor(std::move(executor)), staged(staged),
+      numbering(plan::dataOf(plan())), unbound(plan::dataOf(plan())) {
   const runtime::Schedule schedule(plan::dataOf(plan()));
   const std::vector<TensorInfo> &signature = plan().signature();
   for (size_t i = 0; i < signature.size(); ++i) {
@@ -89,9 +106,9 @@ Operator::Operator(Device device, std::shared_ptr<runtime::Executor> executor,
 }
 
 Result<Operator> Operator::load(const Device &device, const Plan &plan,
-                                bool staged) {
+                                bool staged, bool mayAccumulate) {
   for (const TensorInfo &info : plan.signature()) {
-    if (info.accumulates)
+    if (info.accumulates && !mayAccumulate)
       return invalidArgument("the plan adds to '", info.name,
                              "', and autograd does that itself: make the "
                              "plan without --accumulate");
@@ -121,7 +138,37 @@ Result<void> Operator::finish(const Enqueue &enqueue, const Transfer &transfer,
   return status;
 }
 
-Result<void> Operator::forward(std::span<const Tensor> inputs,
+Result<NamedTensors>
+Operator::describeInputs(std::span<const int64_t> sizes) const {
+  if (sizes.size() != dynamicAxes)
+    return invalidArgument("expected ", dynamicAxes, " sizes, found ",
+                           sizes.size());
+  NamedTensors inputs;
+  inputs.reserve(inputInfos.size());
+  auto size = sizes.begin();
+  for (const TensorInfo &info : inputInfos) {
+    Tensor layout{.type = info.type, .shape = info.shape};
+    for (size_t axis = 0; axis < layout.shape.size(); ++axis)
+      if (layout.shape[axis] == kDynamicSize)
+        layout.shape[axis] = *size++;
+    inputs.push_back({info.name, std::move(layout)});
+  }
+  return inputs;
+}
+
+Result<plan::ShapeBinder> Operator::bind(const NamedTensors &inputs) const {
+  plan::ShapeBinder shapes = unbound;
+  GRADFUSE_TRY(shapes.bindInputs(inputs));
+  return shapes;
+}
+
+Result<plan::ShapeBinder> Operator::bind(std::span<const int64_t> sizes) const {
+  const auto inputs = describeInputs(sizes);
+  GRADFUSE_TRY(inputs);
+  return bind(*inputs);
+}
+
+Result<void> Operator::forward(std::span<const Tensor> inputs, bool split,
                                const Host &host) const {
   GRADFUSE_TRY(checkCount(inputs.size(), inputInfos.size()));
   Transfer transfer(*this, host);
@@ -136,23 +183,37 @@ Result<void> Operator::forward(std::span<const Tensor> inputs,
   GRADFUSE_TRY(results);
   const auto needs = executor->memoryNeeds(named);
   GRADFUSE_TRY(needs);
-  const auto saved =
-      transfer.out(DType::I32, Transfer::inWords(needs->savedBytes));
-  GRADFUSE_TRY(saved);
-  const CallMemory memory{.workspace =
-                              transfer.workspace(needs->forwardWorkspaceBytes),
-                          .saved = {saved->data, saved->byteSize()}};
+  CallMemory memory;
+  std::vector<Memory> held;
+  if (split) {
+    const auto shapes = bind(named);
+    GRADFUSE_TRY(shapes);
+    held.resize(plan::dataOf(plan()).buffers.size());
+    for (int slot = numbering.firstSaved; slot < numbering.firstGradient;
+         ++slot) {
+      const auto saved = transfer.outBuffer(numbering.places[slot], *shapes);
+      GRADFUSE_TRY(saved);
+      held[numbering.places[slot]] = {saved->data, saved->byteSize()};
+    }
+  } else {
+    const auto saved =
+        transfer.out(DType::I32, Transfer::inWords(needs->savedBytes));
+    GRADFUSE_TRY(saved);
+    memory.saved = {saved->data, saved->byteSize()};
+  }
+  memory.workspace = transfer.workspace(needs->forwardWorkspaceBytes);
   return finish(
-      [&] { return executor->forward(named, *results, host.stream, memory); },
+      [&] {
+        return executor->forward(named, *results, host.stream, memory, held);
+      },
       transfer, host);
 }
 
 Result<void> Operator::backward(std::span<const Tensor> tensors,
                                 std::span<const int64_t> sizes,
                                 const Host &host) const {
-  if (sizes.size() != dynamicAxes)
-    return invalidArgument("expected ", dynamicAxes, " sizes, found ",
-                           sizes.size());
+  auto layoutsOfInputs = describeInputs(sizes);
+  GRADFUSE_TRY(layoutsOfInputs);
   GRADFUSE_TRY(
       checkCount(tensors.size(), kept.size() + 1 + cotangentInfos.size()));
   Transfer transfer(*this, host);
@@ -164,16 +225,7 @@ Result<void> Operator::backward(std::span<const Tensor> tensors,
     given.push_back(*std::move(reachable));
   }
 
-  NamedTensors inputs, cotangents;
-  inputs.reserve(inputInfos.size());
-  auto size = sizes.begin();
-  for (size_t i = 0; i < inputInfos.size(); ++i) {
-    Tensor layout{.type = inputInfos[i].type, .shape = inputInfos[i].shape};
-    for (size_t axis = 0; axis < layout.shape.size(); ++axis)
-      if (layout.shape[axis] == kDynamicSize)
-        layout.shape[axis] = *size++;
-    inputs.push_back({inputInfos[i].name, std::move(layout)});
-  }
+  NamedTensors inputs = *std::move(layoutsOfInputs), cotangents;
   auto next = given.begin();
   for (const size_t input : kept)
     inputs[input].tensor = *next++;
@@ -197,6 +249,85 @@ Result<void> Operator::backward(std::span<const Tensor> tensors,
       [&] {
         return executor->backward(**forward, cotangents, *gradients,
                                   host.stream, memory);
+      },
+      transfer, host);
+}
+
+Result<std::vector<int64_t>>
+Operator::countSavedWords(std::span<const int64_t> sizes) const {
+  const auto shapes = bind(sizes);
+  GRADFUSE_TRY(shapes);
+  std::vector<int64_t> words;
+  for (int slot = numbering.firstSaved; slot < numbering.firstGradient;
+       ++slot) {
+    const auto bytes = runtime::evaluateSize(
+        plan::dataOf(plan()).buffers[numbering.places[slot]].bytes,
+        shapes->symbols());
+    GRADFUSE_TRY(bytes);
+    words.push_back(Transfer::inWords(*bytes)[0]);
+  }
+  return words;
+}
+
+Result<std::vector<Segment>> Operator::cut(std::span<const int64_t> sizes,
+                                           int64_t leastBytes) const {
+  const auto shapes = bind(sizes);
+  GRADFUSE_TRY(shapes);
+  return cutBackward(plan::dataOf(plan()), numbering, shapes->symbols(),
+                     leastBytes);
+}
+
+Result<void> Operator::runSegment(const Segment &segment,
+                                  std::span<const Tensor> taken,
+                                  std::span<const int64_t> sizes,
+                                  const Host &host) const {
+  GRADFUSE_TRY(checkCount(taken.size(), segment.takes.size()));
+  const auto shapes = bind(sizes);
+  GRADFUSE_TRY(shapes);
+  const plan::PlanData &data = plan::dataOf(plan());
+  std::vector<Tensor> tensors;
+  tensors.reserve(data.tensors.size());
+  for (int i = 0; i < std::ssize(data.tensors); ++i)
+    tensors.push_back(
+        {.type = data.tensors[i].type, .shape = shapes->shapeOf(i)});
+
+  Transfer transfer(*this, host);
+  std::vector<Memory> held(data.buffers.size());
+  std::vector<Tensor> owners;
+  const auto give = [&](int slot, Result<Tensor> tensor) -> Result<void> {
+    GRADFUSE_TRY(tensor);
+    const int place = numbering.places[slot];
+    if (numbering.isTensor(slot)) {
+      tensors[place] = *std::move(tensor);
+      return {};
+    }
+    if (!tensor->isDense() || tensor->place != device.place())
+      return invalidArgument("the saved values are not as forward left them");
+    held[place] = {tensor->data, tensor->byteSize()};
+    owners.push_back(*std::move(tensor));
+    return {};
+  };
+  for (size_t i = 0; i < taken.size(); ++i) {
+    const int slot = segment.takes[i];
+    GRADFUSE_TRY(give(slot, numbering.isWritten(slot) ? transfer.inOut(taken[i])
+                                                      : transfer.in(taken[i])));
+  }
+  for (const int slot : segment.makes) {
+    const int place = numbering.places[slot];
+    GRADFUSE_TRY(
+        give(slot, numbering.isTensor(slot)
+                       ? transfer.out(tensors[place].type, tensors[place].shape)
+                       : transfer.outBuffer(place, *shapes)));
+  }
+
+  auto call = executor->beginSegment(segment.launches, tensors, held);
+  GRADFUSE_TRY(call);
+  const Memory workspace =
+      transfer.workspace((*call)->placement.workspaceBytes());
+  return finish(
+      [&]() -> Result<runtime::CallHandle> {
+        GRADFUSE_TRY(executor->runSegment(**call, host.stream, workspace));
+        return *std::move(call);
       },
       transfer, host);
 }

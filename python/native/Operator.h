@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gradfuse/Device.h"
+#include "python/native/Segments.h"
 #include "runtime/core/Executor.h"
 
 #include <functional>
@@ -28,19 +29,37 @@ class Operator {
 public:
   /// With `staged` the caller's tensors are in host memory, which the device
   /// cannot reach. They must then be dense, and each call copies them.
+  /// With `mayAccumulate` the caller runs backward by segments, and gives the
+  /// gradients that it adds to.
   static Result<Operator> load(const Device &device, const Plan &plan,
-                               bool staged);
+                               bool staged, bool mayAccumulate);
 
   const Plan &plan() const { return executor->plan(); }
   /// The positions of the inputs that backward reads.
   const std::vector<size_t> &keptInputs() const { return kept; }
 
-  /// Outputs the results, and then the saved values as one tensor of i32.
-  Result<void> forward(std::span<const Tensor> inputs, const Host &host) const;
+  const Slots &slots() const { return numbering; }
+
+  /// Outputs the results, and then the saved values as one tensor of i32, or
+  /// with `split` as one such tensor for each.
+  Result<void> forward(std::span<const Tensor> inputs, bool split,
+                       const Host &host) const;
   /// Outputs the gradients. `tensors` are the kept inputs, the saved values and
   /// the cotangents. `sizes` has that of each `?` of the inputs, in order.
   Result<void> backward(std::span<const Tensor> tensors,
                         std::span<const int64_t> sizes, const Host &host) const;
+
+  /// The length of each tensor that a split forward saves.
+  Result<std::vector<int64_t>>
+  countSavedWords(std::span<const int64_t> sizes) const;
+  /// As `cutBackward`.
+  Result<std::vector<Segment>> cut(std::span<const int64_t> sizes,
+                                   int64_t leastBytes) const;
+  /// Runs one of `cut`'s segments after a split forward. `taken` are the
+  /// tensors of the slots that it takes, and it outputs those that it makes.
+  Result<void> runSegment(const Segment &segment, std::span<const Tensor> taken,
+                          std::span<const int64_t> sizes,
+                          const Host &host) const;
 
 private:
   class Transfer;
@@ -48,12 +67,18 @@ private:
 
   Operator(Device device, std::shared_ptr<runtime::Executor> executor,
            bool staged);
+  /// The inputs, with their shapes and no memory.
+  Result<NamedTensors> describeInputs(std::span<const int64_t> sizes) const;
+  Result<plan::ShapeBinder> bind(const NamedTensors &inputs) const;
+  Result<plan::ShapeBinder> bind(std::span<const int64_t> sizes) const;
   Result<void> finish(const Enqueue &enqueue, const Transfer &transfer,
                       const Host &host) const;
 
   Device device;
   std::shared_ptr<runtime::Executor> executor;
   bool staged;
+  Slots numbering;
+  plan::ShapeBinder unbound;
   std::vector<TensorInfo> inputInfos, cotangentInfos;
   std::vector<size_t> kept;
   size_t dynamicAxes = 0; ///< Of all the inputs.

@@ -93,6 +93,24 @@ Result<void> Arguments::bindLayouts(const NamedTensors &tensors) {
   return {};
 }
 
+Result<void> Arguments::bindAll(std::span<const Tensor> tensors, Place place) {
+  for (int i = 0; i < std::ssize(given); ++i) {
+    if (const auto valid = checkLayout(tensors[i]); !valid)
+      return about(describe(i), valid.error());
+    if (tensors[i].data && tensors[i].place != place)
+      return invalidArgument(describe(i), ": expected a tensor in ",
+                             toString(place), ", found one in ",
+                             toString(tensors[i].place));
+    given[i] = &tensors[i];
+  }
+  for (const Role role : kRoles)
+    GRADFUSE_TRY(binder.bind(role, given));
+  for (const Tensor *&tensor : given)
+    if (!tensor->data && tensor->elementCount() > 0)
+      tensor = nullptr;
+  return {};
+}
+
 Result<void> Arguments::checkOutput(int output) const {
   const Tensor &tensor = *given[output];
   const int overwritten = schedule.plan.tensors[output].overwrites;

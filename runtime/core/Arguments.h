@@ -7,6 +7,7 @@
 #include "runtime/core/ShapeBinder.h"
 #include "runtime/core/Strides.h"
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ public:
   Result<void> bind(plan::Role role, const NamedTensors &tensors, Place place);
   /// Takes tensors of any role for their shapes and alignment alone.
   Result<void> bindLayouts(const NamedTensors &tensors);
+  /// Takes every tensor of the signature, in order. One with no memory gives
+  /// only its shape, and then counts as left out.
+  Result<void> bindAll(std::span<const Tensor> tensors, Place place);
   /// Takes a tensor that has been checked already.
   void set(int tensor, const Tensor &value) { given[tensor] = &value; }
 

@@ -154,7 +154,8 @@ void Executor::recycle(CallState &call) {
 
 Result<CallHandle> Executor::forward(const NamedTensors &inputs,
                                      const NamedTensors &results, Stream stream,
-                                     const CallMemory &memory) {
+                                     const CallMemory &memory,
+                                     HeldMemory held) {
   GRADFUSE_TRY(backend->statusBoard().poll());
   CallHandle call = newCall();
   Arguments &arguments = call->arguments;
@@ -162,7 +163,7 @@ Result<CallHandle> Executor::forward(const NamedTensors &inputs,
   arguments.reset();
   GRADFUSE_TRY(arguments.bind(Role::Input, inputs, place));
   GRADFUSE_TRY(arguments.bind(Role::Result, results, place));
-  GRADFUSE_TRY(call->placement.layOutForward(arguments));
+  GRADFUSE_TRY(call->placement.layOutForward(arguments, held));
   const int64_t savedBytes = call->placement.savedBytes();
   const auto saved = trimTo(memory.saved, savedBytes, "the saved memory");
   GRADFUSE_TRY(saved);
@@ -263,6 +264,35 @@ Result<CallHandle> Executor::backward(const CallState &forward,
   GRADFUSE_TRY(run(*call, schedule.plan.backward, forward, *workspace));
   bumpVersions(gradients);
   return call;
+}
+
+Result<CallHandle> Executor::beginSegment(LaunchRange launches,
+                                          std::span<const Tensor> tensors,
+                                          HeldMemory held) {
+  GRADFUSE_TRY(backend->statusBoard().poll());
+  CallHandle call = newCall();
+  Arguments &arguments = call->arguments;
+  arguments.reset();
+  GRADFUSE_TRY(arguments.bindAll(tensors, backend->description().place));
+  GRADFUSE_TRY(call->placement.layOutSegment(arguments, launches, held));
+  for (int i = 0; i < std::ssize(tensors); ++i)
+    if (call->placement.uses(i) && !arguments[i])
+      return invalidArgument(arguments.describe(i),
+                             " has no memory, and backward needs it");
+  if (call->placement.usesSavedBlock())
+    return invalidArgument("a saved value is missing");
+  return call;
+}
+
+Result<void> Executor::runSegment(CallState &call, Stream stream,
+                                  Memory workspace) {
+  GRADFUSE_TRY(call.arguments.checkOverlap(workspace, {}));
+  const Backend::Scope scope(*backend);
+  GRADFUSE_TRY(scope);
+  const auto queue = Graph::queueFor(*backend, stream);
+  GRADFUSE_TRY(queue);
+  call.queue = *queue;
+  return run(call, schedule.plan.backward, call, workspace);
 }
 
 Result<void> Executor::run(CallState &call, const plan::Phase &phase,

@@ -14,6 +14,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 namespace gradfuse::runtime {
@@ -53,7 +54,7 @@ public:
   const Plan &plan() const { return loaded; }
   Result<CallHandle> forward(const NamedTensors &inputs,
                              const NamedTensors &results, Stream stream,
-                             const CallMemory &memory);
+                             const CallMemory &memory, HeldMemory held = {});
   Result<CallHandle> backward(const CallState &forward,
                               const NamedTensors &cotangents,
                               const NamedTensors &gradients, Stream stream,
@@ -62,6 +63,15 @@ public:
   /// the saved memory itself and may have moved them. Of the inputs that
   /// backward does not read, only the types and shapes count.
   Result<CallHandle> resume(const NamedTensors &inputs, Memory saved);
+  /// Checks and lays out a part of backward. `tensors` are as for
+  /// `Arguments::bindAll`, and must outlive `runSegment`. `held` has the saved
+  /// values that the launches read, and the workspace buffers whose values
+  /// pass to or from another part.
+  Result<CallHandle> beginSegment(LaunchRange launches,
+                                  std::span<const Tensor> tensors,
+                                  HeldMemory held);
+  /// `workspace` is null, or has the bytes that the call's placement asks for.
+  Result<void> runSegment(CallState &call, Stream stream, Memory workspace);
   Result<void> check(const CallState &call, Stream stream) const;
   Result<MemoryNeeds> memoryNeeds(const NamedTensors &tensors) const;
   Result<void> prepare(const NamedTensors &tensors, int savedStates);

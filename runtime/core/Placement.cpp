@@ -26,9 +26,10 @@ Placement::Placement(const Schedule &schedule)
   stagedTensors.reserve(tensors.size());
 }
 
-Result<void> Placement::layOutForward(const Arguments &arguments) {
+Result<void> Placement::layOutForward(const Arguments &arguments,
+                                      HeldMemory held) {
   isRun.assign(schedule.forward.size(), true);
-  return layOut(schedule.forward, arguments, false);
+  return layOut(schedule.forward, arguments, false, held);
 }
 
 Result<void> Placement::layOutBackward(const Arguments &arguments,
@@ -38,7 +39,15 @@ Result<void> Placement::layOutBackward(const Arguments &arguments,
   for (const auto &[launch, touched] : schedule.backward)
     isRun.push_back(allGradients || launch->feeds.empty() ||
                     std::ranges::any_of(launch->feeds, isAsked));
-  return layOut(schedule.backward, arguments, allGradients);
+  return layOut(schedule.backward, arguments, allGradients, {});
+}
+
+Result<void> Placement::layOutSegment(const Arguments &arguments,
+                                      LaunchRange launches, HeldMemory held) {
+  isRun.clear();
+  for (size_t i = 0; i < schedule.backward.size(); ++i)
+    isRun.push_back(launches.begin <= i && i < launches.end);
+  return layOut(schedule.backward, arguments, false, held);
 }
 
 Result<Placement::Slot> Placement::append(Base base, int64_t bytes) {
@@ -52,7 +61,8 @@ Result<Placement::Slot> Placement::append(Base base, int64_t bytes) {
 }
 
 Result<void> Placement::layOut(const std::vector<Schedule::LaunchUse> &launches,
-                               const Arguments &arguments, bool allGradients) {
+                               const Arguments &arguments, bool allGradients,
+                               HeldMemory held) {
   const plan::PlanData &plan = schedule.plan;
   isBufferUsed.assign(buffers.size(), false);
   isTensorUsed.assign(tensors.size(), false);
@@ -81,6 +91,16 @@ Result<void> Placement::layOut(const std::vector<Schedule::LaunchUse> &launches,
       const auto bytes =
           evaluateSize(buffer.bytes, arguments.shapes().symbols());
       GRADFUSE_TRY(bytes);
+      if (!held.empty() && held[i].data) {
+        if (held[i].bytes < *bytes ||
+            addressOf(held[i].data) % kKernelAlignment != 0)
+          return invalidArgument("a saved value: expected ", *bytes,
+                                 " bytes at a multiple of 16, found ",
+                                 held[i].bytes, " at ",
+                                 addressOf(held[i].data));
+        buffers[i] = {Base::Absolute, addressOf(held[i].data), *bytes};
+        continue;
+      }
       const auto slot = append(
           buffer.storage == Storage::Saved ? Base::Saved : Base::Workspace,
           *bytes);
@@ -123,6 +143,14 @@ Result<void> Placement::layOutTensor(int tensor, const Arguments &arguments,
          .copyOut = given && (isOutput || schedule.isOverwritten[tensor]),
          .zero = !given && spec.accumulates});
   return {};
+}
+
+bool Placement::usesSavedBlock() const {
+  for (size_t i = 0; i < buffers.size(); ++i)
+    if (isBufferUsed[i] && buffers[i].base == Base::Saved &&
+        buffers[i].bytes > 0)
+      return true;
+  return false;
 }
 
 Region Placement::stagingOf(int tensor) const {

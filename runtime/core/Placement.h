@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gradfuse/Executable.h"
 #include "gradfuse/Result.h"
 #include "runtime/core/Arguments.h"
 #include "runtime/core/Frame.h"
@@ -7,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace gradfuse::runtime {
@@ -16,6 +18,15 @@ struct Constants {
   Address empty = 0; ///< Stands in for whatever has no bytes.
   std::array<Address, allDTypes().size()> one = {}; ///< 1, by `DType`.
   std::vector<Address> buffers;
+};
+
+/// By buffer: memory of the caller's, for a saved or workspace buffer that then
+/// needs no place in its block. The list may be empty, and an entry null.
+using HeldMemory = std::span<const Memory>;
+
+/// Some consecutive launches, by their places among the phase's.
+struct LaunchRange {
+  size_t begin = 0, end = 0;
 };
 
 /// For one call: which launches run, and where what they touch lies.
@@ -30,10 +41,13 @@ public:
 
   explicit Placement(const Schedule &schedule);
 
-  Result<void> layOutForward(const Arguments &arguments);
+  Result<void> layOutForward(const Arguments &arguments, HeldMemory held = {});
   /// With `allGradients`, one that is not among `arguments` is taken as dense.
   Result<void> layOutBackward(const Arguments &arguments,
                               bool allGradients = false);
+  /// For a part of backward.
+  Result<void> layOutSegment(const Arguments &arguments, LaunchRange launches,
+                             HeldMemory held);
   /// Gives the frame's buffers their addresses.
   void place(Frame &frame, const Constants &constants, Address workspace,
              Address saved) const;
@@ -43,6 +57,8 @@ public:
   /// By place among the phase's launches.
   bool runs(size_t launch) const { return isRun[launch]; }
   bool uses(int tensor) const { return isTensorUsed[tensor]; }
+  /// Whether a launch that runs touches the block of saved values.
+  bool usesSavedBlock() const;
   const std::vector<Staged> &staged() const { return stagedTensors; }
   /// Where a staged tensor lies, from the start of the workspace.
   Region stagingOf(int tensor) const;
@@ -56,7 +72,8 @@ private:
   };
 
   Result<void> layOut(const std::vector<Schedule::LaunchUse> &launches,
-                      const Arguments &arguments, bool allGradients);
+                      const Arguments &arguments, bool allGradients,
+                      HeldMemory held);
   Result<void> layOutTensor(int tensor, const Arguments &arguments,
                             bool allGradients);
   Result<Slot> append(Base base, int64_t bytes);

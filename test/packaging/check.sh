@@ -7,8 +7,9 @@
 #   mlir       another MLIR project, against that copy's dialect and passes
 #   runtime    the runtime built and installed alone, with no MLIR
 #   git        the C++ example, through FetchContent from the committed HEAD
-#   wheel      the README's Python example, from a wheel and on the oldest PyTorch allowed
-#   pip        the same from the committed HEAD's git URL, on the newest PyTorch
+#   wheel      the README's first example from a wheel, with no compiler, and beside Triton
+#   pip        that example from the committed HEAD's git URL
+#   oldest     the wheel on the oldest PyTorch allowed
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -25,16 +26,23 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-# Moved after it is installed, so that a path that was baked in breaks.
-cmake --install "$build" --prefix "$work/first" >/dev/null
-mv first prefix
 prefix=$work/prefix
 examples=$prefix/share/gradfuse/examples
 simulator=$prefix/lib/gradfuse-sim/libcuda.so.1
-if grep -rlF -e "$root/" -e "$build/" "$prefix/lib/cmake"; then
-  echo "these name the source or build folder" >&2
+
+fail() {
+  echo "$*" >&2
   exit 1
-fi
+}
+
+# Moved after it is installed, so that a path that was baked in breaks.
+install_and_move() {
+  cmake --install "$build" --prefix "$work/first" >/dev/null
+  mv first "$prefix"
+  if grep -rlF -e "$root/" -e "$build/" "$prefix/lib/cmake"; then
+    fail "these name the source or build folder"
+  fi
+}
 
 # build_project SOURCE FOLDER TARGET [CMAKE FLAG...]
 build_project() {
@@ -94,28 +102,79 @@ run_pip() {
     venv/bin/pip --quiet --disable-pip-version-check "$@"
 }
 
-run_readme_example() {
+# As on a machine with no compiler, and with no kernel cached.
+run_python() {
+  env -u LD_LIBRARY_PATH -u CC -u CXX PATH="$work/venv/bin" \
+    GRADFUSE_CACHE_DIR="$(mktemp -dp "$work")" TRITON_CACHE_DIR="$(mktemp -dp "$work")" python -I "$@"
+}
+
+# The installed libraries need only the C and C++ libraries, and show no symbol of LLVM's.
+check_stands_alone() {
+  local library package=(venv/lib/python*/site-packages/gradfuse)
+  for library in "${package[0]}"/{_compiler*,_native*,simulator}.so; do
+    readelf -d "$library" >dynamic.txt
+    if grep -E 'NEEDED|RPATH|RUNPATH' dynamic.txt |
+      grep -vE '\[(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux[^.]*)\.so'; then
+      fail "$library needs the above, which the wheel does not hold"
+    fi
+    if nm -DP --defined-only "$library" | grep -vE '^(PyInit_|cu[A-Z]|gradfuseSim)'; then
+      fail "$library exports the above"
+    fi
+  done
+}
+
+# Installs the package from $1, and runs the README's first example.
+check_readme_example() {
   awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' "$root/README.md" >readme.py
   grep -q 'backward()' readme.py
-  venv/bin/python -I readme.py
-  GRADFUSE_DEVICE=sim venv/bin/python -I readme.py
-  rm -rf venv
+  local extras=
+  ! grep -q transformers readme.py || extras='[transformers]'
+  run_pip uninstall --yes gradfuse 2>/dev/null
+  run_pip install "gradfuse$extras @ $1"
+  check_stands_alone
+  run_python readme.py
+}
+
+check_beside_triton() {
+  run_python "$root/test/packaging/beside_triton.py" gradfuse
+  run_python "$root/test/packaging/beside_triton.py" triton
+  GRADFUSE_DEVICE=sim run_python "$root/test/packaging/beside_triton.py" triton
+}
+
+# Sets $wheel. The build folder stays, so that the next run compiles only what has changed.
+provide_wheel() {
+  [[ -d wheels ]] || SKBUILD_BUILD_DIR=$build-wheel run_pip wheel --no-deps --wheel-dir wheels "$root"
+  wheel=$(realpath wheels/*.whl)
 }
 
 check_wheel() {
-  run_pip wheel --no-deps --wheel-dir wheels "$root"
-  run_pip install wheels/*.whl "torch==$(grep -oP 'torch>=\K[\d.]+' "$root/pyproject.toml")"
-  run_readme_example
+  provide_wheel
+  local bytes
+  bytes=$(stat -c %s "$wheel")
+  echo "${wheel##*/}: $((bytes / 2 ** 20)) MiB"
+  ((bytes < 60 * 2 ** 20)) || fail "the wheel must be under 60 MiB"
+  check_readme_example "file://$wheel"
+  check_beside_triton
 }
 
 check_pip() {
   publish_head
-  run_pip install "git+file://$work/gradfuse.git"
+  # pip clones into a temporary folder, in which ccache should know the sources too.
+  TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build \
+    check_readme_example "git+file://$work/gradfuse.git"
   rm -rf gradfuse.git
-  run_readme_example
+}
+
+check_oldest() {
+  provide_wheel
+  rm -rf venv
+  run_pip install "$wheel" "torch==$(grep -oP 'torch>=\K[\d.]+' "$root/pyproject.toml")"
+  check_beside_triton
+  rm -rf venv
 }
 
 for check in "${checks[@]}"; do
   echo "== $check"
+  [[ $check == @(wheel|pip|oldest) || -d $prefix ]] || install_and_move
   "check_$check"
 done

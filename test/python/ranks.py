@@ -1,13 +1,16 @@
 """Run by torchrun. Each rank compares its share with what one process computes."""
 
+import contextlib
 import datetime
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from layers import assert_near, eager_experts, eager_moe, experts, leaf, moe, moe_inputs
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.utils.checkpoint import checkpoint
@@ -135,6 +138,69 @@ def check_wrapped_modules_are_guarded(wrap):
         assert layer.fused._trace_count == factor, "each trace is one program"
 
 
+class Deep(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(256, 256, bias=False) for _ in range(6))
+        self.fused = gradfuse.jit(lambda model, x: model.compute(x))
+
+    def compute(self, x):
+        for layer in self.layers:
+            x = layer(x).tanh()
+        return x
+
+    def forward(self, x):
+        return self.fused(self, x)
+
+
+def check_deep_program(rank, ranks, is_ddp):
+    """Three batches add up in place, and DDP sends a bucket while backward still has work to do."""
+    layer, x, events = Deep(), torch.randn(3, ranks, 4, 256), []
+    expected = torch.autograd.grad(layer.compute(x).sum() / ranks, list(layer.parameters()))
+    if is_ddp:
+        options = {"bucket_cap_mb": 0.25, "gradient_as_bucket_view": True}
+        model = torch.nn.parallel.DistributedDataParallel(layer, **options)
+        model.register_comm_hook(None, lambda _, bucket: send(bucket, events))
+    else:
+        model = use_fsdp(layer, None)
+    for _ in range(2):  # DDP rebuilds its buckets after the first step.
+        model.zero_grad()
+        with model.no_sync() if is_ddp else without_fsdp_sync(model):
+            for batch in x[:2]:
+                model(batch[rank]).sum().backward()
+        events.clear()
+        with note_segments(events):
+            model(x[2, rank]).sum().backward()
+        found = [each.grad if is_ddp else each.grad.full_tensor() for each in layer.parameters()]
+        assert_near(found, expected)
+    assert "fresh" not in events
+    if is_ddp:
+        assert events[events.index("send") :].count("adding") >= 4
+
+
+def send(bucket, events):
+    events.append("send")
+    return allreduce_hook(None, bucket)
+
+
+@contextlib.contextmanager
+def without_fsdp_sync(model):
+    model.set_requires_gradient_sync(False)
+    yield
+    model.set_requires_gradient_sync(True)
+
+
+def note_segments(events):
+    run = gradfuse._step.CompiledStep.run_segment
+
+    def note(step, segment, *args):
+        makes_gradient = not set(segment.makes).isdisjoint(step.gradient_slots.values())
+        events.append("fresh" if makes_gradient else "adding")
+        return run(step, segment, *args)
+
+    return mock.patch.object(gradfuse._step.CompiledStep, "run_segment", note)
+
+
 def check_sharded_head(rank, ranks):
     """Its 13 rows do not divide among the ranks."""
     head, x, labels = torch.nn.Linear(16, 13), leaf(3 * ranks, 16), torch.randint(13, [3 * ranks])
@@ -172,6 +238,8 @@ def main():
         check_both_kinds(rank, ranks, wrap, pair)
         check_mixed_experts_are_refused(rank, ranks, wrap)
     check_sharded_head(rank, ranks)
+    for is_ddp in True, False:
+        check_deep_program(rank, ranks, is_ddp)
     check_wrapped_modules_are_guarded(partial(use_fsdp, ignored=None))
     check_wrapped_modules_are_guarded(
         partial(torch.nn.parallel.DistributedDataParallel, bucket_cap_mb=1)

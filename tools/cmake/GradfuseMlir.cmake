@@ -11,12 +11,18 @@ else()
   set(GRADFUSE_MLIR_OPTIMIZATION $<$<CONFIG:Release>:-O1>)
 endif()
 
-# Builds `target` against the shared MLIR and LLVM.
+set(GRADFUSE_LLVM_LIBRARIES MLIR LLVM)
+if(GRADFUSE_STATIC_LLVM)
+  include(GradfuseStaticLlvm)
+  set(GRADFUSE_LLVM_LIBRARIES gradfuse::static_llvm)
+endif()
+
+# Builds `target` against MLIR and LLVM.
 function(gradfuse_use_llvm target)
   target_include_directories(${target} SYSTEM PRIVATE
     ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
   target_link_libraries(${target} PRIVATE
-    "$<BUILD_INTERFACE:MLIR;LLVM>" $<INSTALL_INTERFACE:gradfuse::shared_mlir>)
+    "$<BUILD_INTERFACE:${GRADFUSE_LLVM_LIBRARIES}>" $<INSTALL_INTERFACE:gradfuse::shared_mlir>)
   # A precompiled header serves executables only if they too are built as PIC.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${target} PRIVATE -fPIC ${GRADFUSE_MLIR_OPTIMIZATION})

@@ -8,8 +8,8 @@ cmake_flags=()
 debian_packages=(
   ccache clang-22 clang-format-22 clang-tidy-22 cmake g++ git libbenchmark-dev
   libclang-rt-22-dev libdlpack-dev libgmock-dev libgtest-dev libmlir-22-dev
-  libxxhash-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build
-  nlohmann-json3-dev python3 python3-dev python3-venv shellcheck
+  libxxhash-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build
+  nlohmann-json3-dev python3 python3-dev python3-venv shellcheck zlib1g-dev
 )
 
 missing_debian_packages() {
