@@ -6,51 +6,14 @@ import weakref
 
 import pytest
 import torch
-import transformers
 from layers import assert_near, leaf
+from models import build
 from torch.nn.utils import parametrize
 
 import gradfuse.transformers  # noqa: F401
 
-SHARED = {
-    "vocab_size": 64,
-    "hidden_size": 32,
-    "intermediate_size": 24,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "num_experts_per_tok": 2,
-    "initializer_range": 0.2,
-    "use_cache": False,
-}
-FAMILIES = {
-    "mixtral": {"num_local_experts": 4},
-    "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 16},
-    # A limit that these small activations reach.
-    "gpt_oss": {"num_local_experts": 4, "head_dim": 16, "swiglu_limit": 1.0},
-    "deepseek_v3": {
-        "n_routed_experts": 8,
-        "moe_intermediate_size": 16,
-        "n_group": 2,
-        "topk_group": 1,
-        "first_k_dense_replace": 0,
-        "q_lora_rank": 16,
-        "kv_lora_rank": 16,
-    },
-}
+FAMILIES = "mixtral", "qwen3_moe", "gpt_oss", "deepseek_v3"
 BOTH = "gradfuse", "eager"
-
-
-def build(family, implementation, **changes):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SHARED | FAMILIES[family] | changes)
-    model = transformers.AutoModelForCausalLM.from_config(
-        config, experts_implementation=implementation
-    )
-    for name, parameter in model.named_parameters():
-        if name.endswith("_proj_bias"):
-            torch.nn.init.normal_(parameter, std=0.2)
-    return model
 
 
 def make_experts(family, implementation, **changes):

@@ -1,17 +1,21 @@
 #!/usr/bin/env python3
-"""Times gradfuse inside PyTorch on the CPU: one call's overhead, and a model's training step.
+"""Times a trained model's training step on the CPU, with and without gradfuse.transformers.apply.
 
-Needs transformers and the gradfuse package.
+It also times the overhead of one call. The default model is a download of 2.7 GB, and its step in
+f32 needs 15 GB of memory.
 """
 
 import argparse
 import copy
+import math
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pydoc_data.topics import topics
 from typing import Any
 
 import heap
@@ -22,23 +26,11 @@ import gradfuse
 import gradfuse.transformers
 from gradfuse import Value, ops
 
-# Qwen3-MoE's architecture, narrow enough for a step to take seconds on two cores.
-CONFIG = {
-    "vocab_size": 16384,
-    "hidden_size": 512,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 2,
-    "num_experts": 32,
-    "num_experts_per_tok": 8,
-    "moe_intermediate_size": 256,
-    "use_cache": False,
-}
-BATCH, LENGTH = 4, 256
-DEFAULT = "transformers' default"
-# Of the loss and of each gradient, in relative L2. A token whose router scores nearly tie may go
-# to another expert.
-TOLERANCE = 1e-2
+MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+# Relative, of the loss and of the gradients' norm. A token whose router scores nearly tie may go to
+# another expert.
+TOLERANCES = {"f32": (1e-4, 1e-2), "bf16": (1e-2, 1e-1)}
 
 
 @gradfuse.jit
@@ -85,86 +77,101 @@ def print_overhead() -> None:
         print(f"  {name:32}{ours:8.0f}{empty:13.0f}")
 
 
-def own_loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
-    return model(ids, labels=ids).loss
+class Contender:
+    def __init__(self, model: Any, ids: torch.Tensor) -> None:
+        self.model, self.ids = model, ids
+        # It does an update's work and moves nothing, so that every step has the same loss.
+        self.optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        self.times: list[float] = []
+        self.loss = self.gradient_norm = math.nan
+        self.peak = 0
 
-
-def fused_loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
-    hidden = model.model(ids).last_hidden_state
-    return gradfuse.linear_cross_entropy(hidden[:, :-1], model.lm_head.weight, ids[:, 1:])
-
-
-class Trainer:
-    def __init__(self, model: Any, compute_loss: Callable[..., torch.Tensor]) -> None:
-        self.model, self.compute_loss = model, compute_loss
-        self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-
-    def differentiate(self, ids: torch.Tensor) -> list[torch.Tensor]:
-        loss = self.compute_loss(self.model, ids)
+    def differentiate(self) -> None:
+        loss = self.model(self.ids, labels=self.ids).loss
         loss.backward()
-        return [loss.detach(), *(each.grad for each in self.model.parameters())]
+        self.loss = loss.item()
 
-    def step(self, ids: torch.Tensor) -> None:
-        self.differentiate(ids)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+    def step(self) -> None:
+        elapsed = seconds(self.differentiate)
+        if not self.times:
+            norms = (each.grad.norm(dtype=torch.float32) for each in self.model.parameters())
+            self.gradient_norm = math.hypot(*norms)
+        self.times.append(elapsed + seconds(self.optimizer.step) + seconds(self.optimizer.zero_grad))
 
-
-def make_trainers() -> dict[str, Trainer]:
-    config = transformers.AutoConfig.for_model("qwen3_moe", **CONFIG)
-    theirs = transformers.AutoModelForCausalLM.from_config(config)
-    eager, ours = copy.deepcopy(theirs), copy.deepcopy(theirs)
-    eager.set_experts_implementation("eager")
-    ours.set_experts_implementation("gradfuse")
-    return {
-        DEFAULT: Trainer(theirs, own_loss),
-        "transformers' eager experts": Trainer(eager, own_loss),
-        "gradfuse's experts": Trainer(ours, own_loss),
-        "gradfuse's experts and head": Trainer(copy.deepcopy(ours), fused_loss),
-    }
+    def start(self) -> None:
+        """Takes the first two steps, and notes the process's peak resident memory in them."""
+        heap.peak_growth(self.step, self.step)
+        self.peak = heap.resident_bytes("VmHWM")
 
 
-def check(trainers: dict[str, Trainer], ids: torch.Tensor) -> None:
-    outputs = {name: trainer.differentiate(ids) for name, trainer in trainers.items()}
-    for name, trainer in trainers.items():
-        trainer.optimizer.zero_grad()
-        for found, expected in zip(outputs[name], outputs[DEFAULT], strict=True):
-            if not (found - expected).norm() <= TOLERANCE * expected.norm():
-                sys.exit(f"{name}: the loss or a gradient differs from that of {DEFAULT}")
+def load(options: argparse.Namespace) -> tuple[Any, torch.Tensor]:
+    """The model, and the start of Python's language reference as one sequence."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    changes = {"num_hidden_layers": options.layers} if options.layers else {}
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        options.model, dtype=DTYPES[options.dtype], **changes
+    )
+    text = "\n".join(topics.values())[: 20 * options.tokens]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    return model.train(), tokenizer(text, return_tensors="pt").input_ids[:, : options.tokens]
 
 
-def print_steps(rounds: int) -> None:
-    ids = torch.randint(CONFIG["vocab_size"], (BATCH, LENGTH))
-    trainers = make_trainers()
-    check(trainers, ids)
-    steps = {name: partial(trainer.step, ids) for name, trainer in trainers.items()}
-    for step in steps.values():
-        step()  # The optimizer allocates its state.
-    peaks = {name: heap.peak_growth(step) for name, step in steps.items()}
-    turns = [{name: seconds(step) for name, step in steps.items()} for _ in range(rounds)]
-    medians = {name: statistics.median(turn[name] for turn in turns) for name in steps}
+def print_steps(options: argparse.Namespace) -> None:
+    model, ids = load(options)
+    # The two share their weights, so that both fit and can take turns.
+    twin = copy.deepcopy(model, {id(each): each for each in model.parameters()})
+    stock, ours = Contender(model, ids), Contender(gradfuse.transformers.apply(twin), ids)
+    stock.start()
+    ours.start()
+    for _ in range(options.rounds - 1):
+        stock.step()
+        ours.step()
 
-    print(f"{'A training step of Qwen3-MoE':34}{'ms':>8}{'speed':>8}{'peak MB':>9}")
-    for name, median in medians.items():
-        speed = statistics.median(turn[DEFAULT] / turn[name] for turn in turns)
-        print(f"  {name:32}{1e3 * median:8.0f}{speed:7.2f}x{peaks[name] / 1e6:9.0f}")
+    print(f"{options.model}, {options.dtype}, {ids.numel()} tokens")
+    print(gradfuse.transformers.report(twin))
+    print(f"{'Forward, backward and SGD':28}{'seconds':>9}{'peak GB':>9}{'loss':>10}{'|grad|':>10}")
+    for name, each in ("transformers", stock), ("with apply", ours):
+        print(
+            f"  {name:26}{statistics.median(each.times[1:]):9.2f}{each.peak / 1e9:9.2f}"
+            f"{each.loss:10.5f}{each.gradient_norm:10.4f}"
+        )
+    speeds = [theirs / mine for theirs, mine in zip(stock.times[1:], ours.times[1:], strict=True)]
+    floor = 2 * sum(each.nbytes for each in model.parameters())
+    print(f"Speed: {statistics.median(speeds):.2f}x ({min(speeds):.2f} to {max(speeds):.2f})")
+    print(f"Peak memory: {ours.peak / stock.peak:.2f}x. Weights and gradients: {floor / 1e9:.2f} GB")
+    cold = ours.times[0] - statistics.median(ours.times[1:])
+    print(f"Tracing and compiling, from an empty cache: {cold:.0f} s more in the first step")
+
+    pairs = (ours.loss, stock.loss), (ours.gradient_norm, stock.gradient_norm)
+    for pair, tolerance in zip(pairs, TOLERANCES[options.dtype], strict=True):
+        if not math.isclose(*pair, rel_tol=tolerance):
+            sys.exit("the loss or the gradients differ from those of transformers")
 
 
 def main() -> None:
+    has_bf16 = torch.cpu._is_avx512_bf16_supported()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="timed steps of each contender")
+    parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--layers", type=int, help="keep only so many of its layers")
+    parser.add_argument("--tokens", type=int, default=1024)
+    parser.add_argument("--dtype", choices=DTYPES, default="bf16" if has_bf16 else "f32")
+    parser.add_argument("--rounds", type=int, default=3, help="timed steps of each contender")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--keep-pages", action="store_true", help="have malloc keep freed memory")
     options = parser.parse_args()
-    if min(options.rounds, options.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    if min(options.rounds, options.threads, options.tokens - 1) < 1:
+        parser.error("--rounds and --threads must be at least 1, and --tokens at least 2")
 
-    heap.keep_pages()
-    torch.manual_seed(0)
+    if options.keep_pages:
+        heap.keep_pages()
     torch.set_num_threads(options.threads)
     versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
-    print(f"{versions}, {options.threads} threads, {options.rounds} rounds")
-    print_overhead()
-    print_steps(options.rounds)
+    print(f"{versions}, {options.threads} threads, {options.rounds} rounds", flush=True)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["GRADFUSE_CACHE_DIR"] = cache
+        print_steps(options)
+        print_overhead()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,9 @@
+"""Fuses the parts of a Hugging Face model: `apply(model)`, and `report(model)` to see which.
+
+Importing this also lets a model take `experts_implementation="gradfuse"`.
+"""
+
+from gradfuse.transformers._apply import apply
+from gradfuse.transformers._report import Entry, Report, report
+
+__all__ = ["Entry", "Report", "apply", "report"]
