@@ -75,3 +75,10 @@ if(GRADFUSE_BUILD_SIMULATOR)
        ${package}/simulator.so SYMBOLIC)
   install(FILES $<TARGET_FILE:gradfuse_sim> RENAME simulator.so ${wheel})
 endif()
+
+# The entry point of pyproject.toml, by which torch.compile finds the backend.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/gradfuse.dist-info)
+file(WRITE ${metadata}/METADATA
+  "Metadata-Version: 2.1\nName: gradfuse\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt
+  "[torch_dynamo_backends]\ngradfuse = gradfuse.backend:compile_graph\n")

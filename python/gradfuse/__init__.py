@@ -3,6 +3,7 @@
 import torch
 
 import gradfuse.ops as ops
+from gradfuse import backend
 from gradfuse._devices import poll
 from gradfuse._function import Function
 from gradfuse._head import linear_cross_entropy
@@ -17,6 +18,7 @@ __all__ = [
     "Error",
     "Function",
     "Value",
+    "backend",
     "jit",
     "linear_cross_entropy",
     "load",

@@ -54,8 +54,8 @@ class Setup(NamedTuple):
     """What only a call that makes a new trace needs."""
 
     compiler: Compiler
-    # These are traced with a symbol for their first size.
-    dynamic: Sequence[Tensor]
+    # These tensors are traced with a symbol for each of these axes.
+    dynamic: Sequence[tuple[Tensor, Sequence[int]]]
     device: torch.device | None
 
 
@@ -114,15 +114,15 @@ def _configure(**settings: object) -> Any:
 @contextlib.contextmanager
 def _set_up(call: _Call) -> Iterator[None]:
     call.compiler, dynamic, device = call.set_up()
-    marked = [vars(each) for each in dynamic if _MARK not in vars(each)]
-    for attributes in marked:
-        attributes[_MARK] = {0}
+    marked = [(vars(each), axes) for each, axes in dynamic if _MARK not in vars(each)]
+    for attributes, axes in marked:
+        attributes.setdefault(_MARK, set()).update(axes)
     token = traced_device.set(device)
     try:
         yield
     finally:
         traced_device.reset(token)
-        for attributes in marked:
+        for attributes, _ in marked:
             attributes.pop(_MARK, None)
 
 

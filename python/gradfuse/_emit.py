@@ -13,8 +13,9 @@ from torch import Tensor
 
 import gradfuse
 from gradfuse._devices import find_autocast
-from gradfuse._inference import OPERATOR, is_symbolic
+from gradfuse._inference import OPERATOR
 from gradfuse._native import Error
+from gradfuse._sizes import is_symbolic
 from gradfuse._types import spell_dtype
 
 Operand: TypeAlias = Tensor | float
@@ -169,7 +170,8 @@ def emit(
     for name, operand in operands:
         _check_operand(op, name, operand)
 
-    peers = [operand for name, operand in operands if name in gradfuse.ops._PEERS]
+    named_peers = () if is_product else gradfuse.ops._PEERS
+    peers = [operand for name, operand in operands if name in named_peers]
     promoted = computed = promote(*peers) if peers else torch.bool
     # PyTorch does not round a number or a scalar to 16 bits before it multiplies by it.
     is_comparison = results[0][1] == "i1"
@@ -178,7 +180,7 @@ def emit(
 
     values = []
     for name, operand in operands:
-        if name in gradfuse.ops._PEERS or not isinstance(operand, Tensor):
+        if name in named_peers or not isinstance(operand, Tensor):
             operand = convert(operand, computed)
         elif is_product and operand.is_floating_point():
             operand = convert(operand, find_autocast(operand) or operand.dtype)

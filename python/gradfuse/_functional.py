@@ -5,8 +5,8 @@ eager. The result has no modes left. Where autograd would record no edge it has 
 for each `autograd.Function` it has a `gradfuse::rule`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -20,9 +20,11 @@ from torch.utils._pytree import tree_map_only
 import gradfuse.ops as ops
 from gradfuse._amendments import outside_autocast
 from gradfuse._autograd import require_gradient
-from gradfuse._inference import RULE, get_example
+from gradfuse._inference import RULE
 from gradfuse._native import Error
 from gradfuse._origins import Origin, locate
+from gradfuse._sizes import get_example
+from gradfuse._whole import keeping_whole, replace_twins
 
 _DETACH = torch.ops.aten.detach.default
 _MATERIALIZE = "set_materialize_grads"
@@ -43,15 +45,20 @@ def _may_reorder(op: Any, args: Sequence[Any]) -> bool:
 class _GradientEdges(TorchDispatchMode):
     """Sees each op between autograd and functionalisation, and writes down what autograd skips."""
 
-    def __init__(self, arguments: dict[StorageWeakRef, str]) -> None:
+    def __init__(
+        self, arguments: dict[StorageWeakRef, str], mutable: Collection[StorageWeakRef]
+    ) -> None:
         super().__init__()
-        self._arguments = arguments
+        self._arguments, self._mutable = arguments, mutable
         # Memory that some tensor may see without its gradient.
         self._detached: set[StorageWeakRef] = set()
         # Memory that an autograd.Function keeps for its backward.
         self.kept: set[StorageWeakRef] = set()
         # For the node of each autograd.Function, a tensor whose gradient goes straight to it.
         self.functions: dict[Any, Tensor] = {}
+        # The node of Dynamo's graph that is running, and the first that changed each storage.
+        self.node: fx.Node | None = None
+        self.written: dict[StorageWeakRef, fx.Node | None] = {}
 
     def find_functions(self, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
         """The nearest of `functions` that `tensors` are computed from."""
@@ -71,7 +78,11 @@ class _GradientEdges(TorchDispatchMode):
 
     def _check_write(self, op: Any, written: Tensor) -> None:
         storage = _get_storage(written)
-        if storage in self._arguments:
+        self.written.setdefault(storage, self.node)
+        if op.namespace != "aten":
+            raise Error(f"{op} changes a tensor in place, and cannot be fused")
+        may_change = storage in self._mutable and torch.Tag.inplace_view not in op.tags
+        if storage in self._arguments and not may_change:
             raise Error(
                 f"{op} changes '{self._arguments[storage]}' in place, and a fused function "
                 "changes no tensor from outside it: change a clone, or return the new value"
@@ -122,6 +133,18 @@ class _Inliner(fx.Interpreter):
         self._is_lazy = is_lazy
 
     def run_node(self, node: fx.Node) -> Any:
+        if outer := self._edges.node:
+            return self._run_checked(node)
+        self._edges.node = node
+        try:
+            return self._run_checked(node)
+        except Exception as error:
+            error.node = node  # type: ignore[attr-defined]
+            raise
+        finally:
+            self._edges.node = outer
+
+    def _run_checked(self, node: fx.Node) -> Any:
         with locate(node, self._origin):
             # Autograd does these by itself, so no dispatch mode sees them.
             name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
@@ -204,27 +227,49 @@ class _Inliner(fx.Interpreter):
         return outputs[0] if is_single else tuple(outputs)
 
 
+class Functional(NamedTuple):
+    module: fx.GraphModule
+    inputs: list[fx.Node]
+    results: list[Any]
+    # The new value of each input that is changed in place.
+    changed: dict[fx.Node, fx.Node]
+    # Those of the last two that require a gradient, and whether each has a node of autograd.
+    recorded: dict[fx.Node, bool]
+
+
 def functionalize(
     graph: fx.GraphModule,
     inputs: Sequence[Any],
     names: Sequence[str],
     origin: Origin,
     is_lazy: bool,
-) -> tuple[fx.GraphModule, dict[int, bool]]:
-    """`inputs` are fake. Also says, of each result that requires a gradient, if it has a node.
+    mutable: Collection[int],
+) -> Functional:
+    """`inputs` are fake, and the graph may change those at the positions `mutable`.
 
     `is_lazy` says whether an `autograd.Function` in the graph calls `set_materialize_grads`.
     """
     recorded: dict[int, bool] = {}
+    changed: list[int] = []
 
     def run(*args: Any) -> list[Any]:
-        named = zip(args, names, strict=True)
-        edges = _GradientEdges({_get_storage(x): n for x, n in named if isinstance(x, Tensor)})
+        storages = {at: _get_storage(x) for at, x in enumerate(args) if isinstance(x, Tensor)}
+        free = {storages[at]: at for at in mutable if not args[at].requires_grad}
+        edges = _GradientEdges({x: names[at] for at, x in storages.items()}, free)
         was_recording = torch.is_grad_enabled()
         with edges:
             results = list(_Inliner(graph, origin, edges, is_lazy).run(*args))
         if torch.is_grad_enabled() != was_recording:
             raise Error("set_grad_enabled cannot outlast a fused function: use it in a with block")
+        written = {at: edges.written[x] for x, at in free.items() if x in edges.written}
+        returned = {_get_storage(each) for each in results if isinstance(each, Tensor)}
+        for at in sorted(written):
+            if storages[at] in returned:
+                error = Error(f"'{names[at]}' is changed in place, and a result shares its memory")
+                error.node = written[at]
+                raise error
+            changed.append(at)
+            results.append(args[at] if args[at].requires_grad else args[at].detach())
         for at, each in enumerate(results):
             if isinstance(each, Tensor) and each.requires_grad:
                 recorded[at] = not each.is_leaf
@@ -232,8 +277,18 @@ def functionalize(
 
     # By default make_fx turns a detach into an alias.
     decompositions = {_DETACH: lambda _: NotImplemented}
-    with fx.traceback.preserve_node_meta():
+    with fx.traceback.preserve_node_meta(), keeping_whole():
         trace = make_fx(dispatch_functionalize(run, FunctionalTensorMode()), decompositions)
-        functional = trace(*inputs)
-    functional.graph.eliminate_dead_code()
-    return functional, recorded
+        module = trace(*inputs)
+    replace_twins(module.graph)
+    module.graph.eliminate_dead_code()
+    nodes = list(module.graph.nodes)
+    given, results = nodes[: len(inputs)], list(nodes[-1].args[0])
+    count = len(results) - len(changed)
+    return Functional(
+        module,
+        given,
+        results[:count],
+        {given[at]: new for at, new in zip(changed, results[count:], strict=True)},
+        {results[at]: flag for at, flag in recorded.items()},
+    )

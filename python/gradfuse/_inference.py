@@ -6,6 +6,7 @@ They have no kernels. The dialect's own rules give the types, so no op is descri
 import functools
 import itertools
 import json
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -14,12 +15,17 @@ from torch import Tensor
 
 from gradfuse._compiling import get_compiler
 from gradfuse._native import Error
+from gradfuse._sizes import get_example, is_symbolic, spell_type
 from gradfuse._types import DTYPES, spell_dtype
 
-# An element type as the IR spells it, and a shape in which None is `?`.
-Type: TypeAlias = tuple[str, tuple[int | None, ...]]
+# A sum of terms, of which each is a factor and the names of the symbols that it multiplies.
+_Polynomial: TypeAlias = list[tuple[int, list[str]]]
+_Results: TypeAlias = list[tuple[str, list[_Polynomial]]]
+# An element type as the IR spells it, and sizes, of which a dynamic one is its number in a list.
+_Operand: TypeAlias = tuple[str, tuple[int | str, ...]]
 
-_MAX_SEARCHED_OPERANDS = 4
+_MAX_RELATED_SIZES = 4
+_INFERENCES_FOR_A_GRAPH = 1024
 
 _library = torch.library.Library("gradfuse", "FRAGMENT")
 # `form` is JSON, with the attributes as the IR spells them and each result's name and elements.
@@ -30,128 +36,132 @@ _library.define(
 _library.define(
     "rule(Tensor[] inputs, Tensor[] gradients, Tensor[] outputs, Tensor[] cotangents) -> Tensor[]"
 )
+# Asks the host for a seed, which it draws anew for each call.
+_library.define("seed() -> Tensor")
 OPERATOR, RULE = torch.ops.gradfuse.op.default, torch.ops.gradfuse.rule.default
 
-
-def is_symbolic(number: object) -> bool:
-    """Whether the number may differ between the calls that one trace serves."""
-    return isinstance(number, torch.SymInt | torch.SymFloat) and not number.node.expr.is_number
+_inferences = itertools.count()
 
 
-def add_op(
-    graph: Any,
-    name: str,
-    operands: list[int],
-    form: str,
-    shape: Sequence[int | None] | None,
-    origin: tuple[str, int],
-) -> list[tuple[int, str, list[int | None]]]:
-    """Gives each result's number in `graph`, and its type."""
-    parsed = json.loads(form)
-    results = [(result, element, shape) for result, element in parsed["results"]]
-    return graph.add_op(f"gf.{name}", operands, parsed["attributes"], results, origin)
+@functools.lru_cache(maxsize=1)
+def _get_scratch(generation: int) -> Any:
+    return get_compiler().Graph("scratch", ("", 0))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _infer(
-    name: str, form: str, shape: tuple[int, ...] | None, operands: tuple[Type, ...]
-) -> list[Type] | str:
+    name: str, form: str, shape: tuple[int, ...] | None, operands: tuple[_Operand, ...]
+) -> _Results | str:
     """The results' types, or else why the op is refused."""
-    graph = get_compiler().Graph(name, ("", 0))
+    graph, parsed = _get_scratch(next(_inferences) // _INFERENCES_FOR_A_GRAPH), json.loads(form)
+    results = [element for _, element in parsed["results"]]
+    if shape is not None:
+        results = [spell_type(element or operands[0][0], shape) for element in results]
     try:
-        numbers = [graph.add_argument(f"x{at}", *each)[0] for at, each in enumerate(operands)]
-        nodes = add_op(graph, name, numbers, form, shape, ("", 0))
+        numbers = [graph.add_argument("x", spell_type(*each))[0] for each in operands]
+        nodes = graph.add_op(f"gf.{name}", numbers, parsed["attributes"], results, ("", 0))
     except Error as error:
         return str(error)
-    return [(element, tuple(sizes)) for _, element, sizes in nodes]
+    return [(element, sizes) for _, element, sizes in nodes]
 
 
-def get_example(size: Any) -> int:
-    """The size in the call that is being traced. Reading it adds no guard."""
-    return size.node.hint if is_symbolic(size) and size.node.has_hint() else int(size)
+class _Relations:
+    """Finds how an op ties its operands' dynamic sizes, by asking it about others."""
+
+    def __init__(self, name: str, form: str, operands: Sequence[Tensor]) -> None:
+        self._name, self._form = name, form
+        found = {n.node.expr: n for x in operands for n in x.shape if is_symbolic(n)}
+        numbers = {expression: str(at) for at, expression in enumerate(found)}
+        self.sizes = dict(zip(numbers.values(), found.values(), strict=True))
+        self._examples = {key: get_example(size) for key, size in self.sizes.items()}
+        self._operands = [
+            (
+                spell_dtype(x.dtype, f"an operand of gf.{name}"),
+                [numbers[n.node.expr] if is_symbolic(n) else int(n) for n in x.shape],
+            )
+            for x in operands
+        ]
+
+    def _get_ratio(self, key: str, unit: str) -> int:
+        return self._examples[key] // self._examples[unit] if self._examples[unit] else 1
+
+    def infer(self, units: dict[str, str], shape: tuple[int, ...] | None = None) -> _Results | str:
+        """Each size in `units` is a multiple of the one that it maps to. The others are static."""
+
+        def spell(size: int | str) -> int | str:
+            if isinstance(size, str) and size in units:
+                return f"{self._get_ratio(size, units[size])} * S{units[size]}"
+            return self._examples[size] if isinstance(size, str) else size
+
+        types = tuple((element, tuple(map(spell, sizes))) for element, sizes in self._operands)
+        return _infer(self._name, self._form, shape, types)
+
+    def _search(self) -> dict[str, str]:
+        """Frees one size after another, each with the fewest multiples that must go with it."""
+        units: dict[str, str] = {}
+        for unit, example in sorted(self._examples.items(), key=lambda each: each[1]):
+            if unit in units:
+                continue
+            multiples = [
+                key
+                for key, n in self._examples.items()
+                if key != unit and key not in units and n == example * self._get_ratio(key, unit)
+            ]
+            groups = (itertools.combinations(multiples, n) for n in range(_MAX_RELATED_SIZES))
+            for group in itertools.chain.from_iterable(groups):
+                tried = units | dict.fromkeys([unit, *group], unit)
+                if not isinstance(self.infer(tried), str):
+                    units = tried
+                    break
+        return units
+
+    def impose(self) -> _Results | str:
+        """Adds guards that hold the operands to what the op allows."""
+        if not isinstance(results := self.infer({key: key for key in self.sizes}), str):
+            return results
+        units = self._search()
+        for key, size in self.sizes.items():
+            if key not in units:
+                int(size)
+            elif units[key] != key:
+                torch._check(size == self.sizes[units[key]] * self._get_ratio(key, units[key]))
+        return self.infer(units)
 
 
-class _Rows:
-    """Finds how the first sizes of an op's operands and results are related, by trying others."""
+def infer_types(
+    name: str, operands: Sequence[Tensor], form: str, shape: Sequence[Any] | None
+) -> list[tuple[torch.dtype, Sequence[Any]]]:
+    """The type and shape of each of an op's results."""
+    relations = _Relations(name, form, operands)
+    results = relations.infer({}, None if shape is None else tuple(map(get_example, shape)))
+    if relations.sizes and shape is None and not isinstance(results, str):
+        results = relations.impose()
+    if isinstance(results, str):
+        raise Error(results)
 
-    def __init__(self, name: str, form: str, types: list[Type]) -> None:
-        self._name, self._form, self._types = name, form, types
+    def evaluate(size: _Polynomial) -> Any:
+        total: Any = None
+        for factor, symbols in size:
+            if factor:
+                first, *others = [relations.sizes[x[1:]] for x in symbols] or [1]
+                term = math.prod(others if factor == 1 else [*others, factor], start=first)
+                total = term if total is None else total + term
+        return 0 if total is None else total
 
-    def infer_with(self, rows: dict[int, int | None]) -> list[Type] | str:
-        """With another first size for some operands."""
-        types = tuple(
-            (element, (rows[at], *shape[1:]) if at in rows else shape)
-            for at, (element, shape) in enumerate(self._types)
-        )
-        return _infer(self._name, self._form, None, types)
-
-    def find_dynamic(self, symbolic: list[int]) -> tuple[Sequence[int], list[Type] | str]:
-        """The most of these operands that may be dynamic together, and the results' types."""
-        counts = range(len(symbolic), 0, -1)
-        for count in counts if len(symbolic) <= _MAX_SEARCHED_OPERANDS else counts[:1]:
-            for chosen in itertools.combinations(symbolic, count):
-                if not isinstance(results := self.infer_with(dict.fromkeys(chosen)), str):
-                    return chosen, results
-        return (), self.infer_with({})
-
-
-def _find_shapes(
-    name: str, form: str, operands: list[Tensor], types: list[Type], static: list[Type]
-) -> list[Sequence[Any]]:
-    """The results' symbolic shapes. Guards hold the operands to what the op allows."""
-    sizes = {at: x.shape[0] for at, x in enumerate(operands) if x.ndim and is_symbolic(x.shape[0])}
-    if name == "embedding":  # Its gradient needs a static table, which no rule of the op says.
-        int(sizes.pop(0, 0))
-    rows, examples = _Rows(name, form, types), {at: get_example(n) for at, n in sizes.items()}
-    dynamic, results = rows.find_dynamic(list(sizes))
-    for at in sizes.keys() - dynamic:
-        int(sizes[at])
-    shapes: list[Any] = [shape for _, shape in static]
-    related = [at for at in dynamic if rows.infer_with({at: 2 * examples[at]}) != static]
-    if not related:
-        return shapes
-
-    least = min(related, key=examples.__getitem__)
-    unit, example = sizes[least], examples[least]
-    varying = [at for at, result in enumerate(results) if None in result[1]]
-    if any(
-        n % example for n in [*(examples[at] for at in related), *(shapes[at][0] for at in varying)]
-    ):
-        for at in related:
-            int(sizes[at])
-        return shapes
-    for at in related:
-        torch._check(sizes[at] == unit * (examples[at] // example))
-    for at in varying:
-        shapes[at] = unit * (shapes[at][0] // example), *shapes[at][1:]
-    return shapes
+    return [
+        (DTYPES[element], list(map(evaluate, sizes)) if shape is None else shape)
+        for element, sizes in results
+    ]
 
 
 @torch.library.register_fake("gradfuse::op", lib=_library)
 def _describe_op(
     name: str, operands: list[Tensor], form: str, shape: list[Any] | None, device: Any
 ) -> list[Tensor]:
-    def get_shape(sizes: Sequence[Any]) -> tuple[int, ...]:
-        """Only a first size may vary, and `int` guards each other one."""
-        return *map(get_example, sizes[:1]), *map(int, sizes[1:])
-
-    types: list[Type] = [
-        (spell_dtype(each.dtype, f"an operand of gf.{name}"), get_shape(each.shape))
-        for each in operands
-    ]
-    static = _infer(name, form, None if shape is None else get_shape(shape), tuple(types))
-    if isinstance(static, str):
-        raise Error(static)
-    if shape is None:
-        shapes = _find_shapes(name, form, operands, types, static)
-    else:
-        for x in operands:  # For PyTorch's guards.
-            x.reshape(shape) if name == "reshape" else x.expand(shape)
-        shapes = [shape]
-    return [
-        torch.empty(sizes, dtype=DTYPES[element], device=device)
-        for (element, _), sizes in zip(static, shapes, strict=True)
-    ]
+    types = infer_types(name, operands, form, shape)
+    for x in operands if shape is not None else ():  # For PyTorch's guards.
+        x.reshape(shape) if name == "reshape" else x.expand(shape)
+    return [torch.empty(sizes, dtype=dtype, device=device) for dtype, sizes in types]
 
 
 @torch.library.register_fake("gradfuse::rule", lib=_library)
@@ -169,3 +179,4 @@ def _refuse(name: str, *_: object) -> NoReturn:
 
 
 _library.impl("op", _refuse, "CompositeExplicitAutograd")
+_library.impl("seed", functools.partial(_refuse, "dropout"), "CompositeExplicitAutograd")

@@ -4,10 +4,11 @@ import collections
 import copy
 import functools
 import inspect
+import operator
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, overload
 
 import torch
 from torch import Tensor, fx
@@ -21,7 +22,7 @@ from gradfuse._capture import Capture, Setup, is_capturing
 from gradfuse._devices import find_autocast
 from gradfuse._emit import traced_device
 from gradfuse._function import Function, find_function
-from gradfuse._lowering import Request, find_symbolic_rows, lower
+from gradfuse._lowering import Request, find_symbolic_axes, lower
 from gradfuse._native import Error
 from gradfuse._step import Options, Program
 
@@ -29,11 +30,24 @@ _SUSPICIOUS_TRACE_COUNT = 32
 # So many traces are dropped all at once, which keeps a long run's memory flat.
 _MAX_TRACES = 64
 
+# The names of the arguments whose first axis varies, or for each name the axes that do.
+Dynamic: TypeAlias = Sequence[str] | Mapping[str, int | Sequence[int]] | None
+_Marked: TypeAlias = list[tuple[Tensor, Sequence[int]]]
 
-def _find_dynamic(tensors: dict[str, Tensor]) -> list[Tensor]:
-    """The first tensor that is no parameter, and those that are as long."""
+
+def _read_dynamic(dynamic: Dynamic) -> dict[str, list[int]] | None:
+    if dynamic is None:
+        return None
+    if not isinstance(dynamic, Mapping):
+        return {name: [0] for name in ([dynamic] if isinstance(dynamic, str) else dynamic)}
+    listed = {name: [x] if isinstance(x, int) else x for name, x in dynamic.items()}
+    return {name: list(map(operator.index, axes)) for name, axes in listed.items()}
+
+
+def _find_dynamic(tensors: dict[str, Tensor]) -> _Marked:
+    """The first axis of the first tensor that is no parameter, and those that are as long."""
     rows = [x for x in tensors.values() if x.ndim and not isinstance(x, torch.nn.Parameter)]
-    return [each for each in rows if each.shape[0] == rows[0].shape[0]]
+    return [(each, [0]) for each in rows if each.shape[0] == rows[0].shape[0]]
 
 
 @torch.compiler.assume_constant_result
@@ -66,7 +80,7 @@ def _call_outside_graph(function: Function, args: Any, kwargs: Any) -> Any:
 
 class _Traced(Function):
     def __init__(
-        self, function: Callable[..., Any], dynamic: Sequence[str] | None, options: Options
+        self, function: Callable[..., Any], dynamic: Dynamic, options: Options
     ) -> None:
         called = function.forward if isinstance(function, torch.nn.Module) else function
         signature = inspect.signature(called)
@@ -86,7 +100,7 @@ class _Traced(Function):
         ]
         if names[:1] == ["self"]:
             raise Error(f"{self.__name__} is a method: jit the bound method, or the module")
-        self._dynamic = [dynamic] if isinstance(dynamic, str) else dynamic
+        self._dynamic = _read_dynamic(dynamic)
         for name in self._dynamic or ():
             if name not in names:
                 raise Error(f"dynamic: expected one of {', '.join(names)}, found {name!r}")
@@ -133,17 +147,25 @@ class _Traced(Function):
             }
         return {name: each for name, each in named.items() if isinstance(each, Tensor)}
 
-    def _choose_dynamic(self, tensors: dict[str, Tensor]) -> list[Tensor]:
+    def _choose_dynamic(self, tensors: dict[str, Tensor]) -> _Marked:
         if self._dynamic is None:
             return _find_dynamic(tensors)
-        return [tensors[name] for name in self._dynamic if name in tensors and tensors[name].ndim]
+        marked: _Marked = []
+        for name, axes in self._dynamic.items():
+            if name in tensors and (rank := tensors[name].ndim):
+                if not all(-rank <= axis < rank for axis in axes):
+                    raise Error(f"dynamic: '{name}' has {rank} axes, and so not all of {axes}")
+                marked.append((tensors[name], [axis % rank for axis in axes]))
+        return marked
 
     def _make_request(
-        self, tensors: dict[str, Tensor], dynamic: list[Tensor], inputs: Sequence[Any]
+        self, tensors: dict[str, Tensor], dynamic: _Marked, inputs: Sequence[Any]
     ) -> Request:
         positions = {id(each): at for at, each in enumerate(inputs)}
         names = {positions[id(x)]: name for name, x in tensors.items() if id(x) in positions}
-        varying = frozenset(positions[id(x)] for x in dynamic if id(x) in positions)
+        varying = frozenset(
+            (positions[id(x)], axis) for x, axes in dynamic if id(x) in positions for axis in axes
+        )
         request = Request(self.__name__, self._origin, self._options, self._findings, names)
         return request._replace(dynamic=varying, is_exact=self._dynamic is not None)
 
@@ -167,8 +189,8 @@ class _Traced(Function):
         result = self._capture.run(self._function, args, kwargs, lambda: self._set_up(args, kwargs))
         if self._trace_count == _SUSPICIOUS_TRACE_COUNT != before:
             warnings.warn(
-                f"{self.__name__} has been traced {_SUSPICIOUS_TRACE_COUNT} times. Let only the "
-                "first axis of a tensor vary; TORCH_LOGS=recompiles shows what else has changed.",
+                f"{self.__name__} has been traced {_SUSPICIOUS_TRACE_COUNT} times. "
+                "TORCH_LOGS=recompiles shows what has changed between the calls.",
                 stacklevel=3,
             )
         if self._trace_count != before and self._trace_count % _MAX_TRACES == 0:
@@ -179,7 +201,7 @@ class _Traced(Function):
         """Runs the part of a graph of torch.compile that came from this function."""
         request = Request(self.__name__, self._origin, self._options, self._findings, {})
         if any(map(is_fake, inputs)):
-            host, runners = lower(graph, inputs, request)
+            host, runners, _ = lower(graph, inputs, request)
             results = host(*inputs)
             for runner in runners:
                 self._runners.setdefault(runner.program, runner).adopt(runner)
@@ -189,7 +211,7 @@ class _Traced(Function):
         hosts = graph.meta.setdefault("gradfuse", collections.OrderedDict())
         key = torch.is_grad_enabled(), *map(_describe, inputs)
         if key not in hosts:
-            request = request._replace(dynamic=find_symbolic_rows(graph))
+            request = request._replace(dynamic=find_symbolic_axes(graph))
             hosts[key] = lower(graph, inputs, request).host
         host = hosts[key]
         if len(hosts) > _MAX_TRACES:
@@ -202,7 +224,7 @@ def jit(
     function: Callable[..., Any],
     /,
     *,
-    dynamic: Sequence[str] | None = None,
+    dynamic: Dynamic = None,
     strict: bool = False,
     tf32: bool = False,
     least_memory: bool = False,
@@ -210,7 +232,7 @@ def jit(
 @overload
 def jit(
     *,
-    dynamic: Sequence[str] | None = None,
+    dynamic: Dynamic = None,
     strict: bool = False,
     tf32: bool = False,
     least_memory: bool = False,
@@ -219,15 +241,16 @@ def jit(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    dynamic: Sequence[str] | None = None,
+    dynamic: Dynamic = None,
     strict: bool = False,
     tf32: bool = False,
     least_memory: bool = False,
 ) -> Any:
     """Compiles a function or a module that is written with PyTorch and `gradfuse.ops`.
 
-    `dynamic` names the arguments whose first axis may vary without a new compilation. By default
-    they are the first tensor that is no `nn.Parameter`, and those that the ops need to be as long.
+    `dynamic` says which axes vary without a new compilation: the first of each argument in a list,
+    or those in a dict such as `{"x": [0, 1]}`. By default the first axis of the first tensor that
+    is no `nn.Parameter` does, and any other axis does once its size has changed.
     The other options are those of gradfuse-compile.
     """
     options = Options("", strict, tf32, least_memory)

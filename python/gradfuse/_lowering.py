@@ -1,39 +1,43 @@
 """Compiles a graph that Dynamo has captured.
 
-    Dynamo's graph -> functional ATen (_functional) -> gf ops (_aten) -> IR (_writer)
+    Dynamo's graph -> functional ATen (_functional) -> gf ops (_expansion, _aten) -> IR (_writer)
 
-The tensor work becomes one program, or a few (_stages). A small graph on the host computes the
-numbers that vary, calls the programs, and gives the results eager's views and strides.
+The tensor work becomes one program, or a few (_stages), and a function on the host calls them
+(_host).
 """
 
-import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
-from torch._subclasses.fake_tensor import (
-    FakeTensorMode,
-    is_fake,
-    maybe_get_fake_mode,
-    unset_fake_temporarily,
-)
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake, maybe_get_fake_mode
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
 from gradfuse._amendments import Findings
-from gradfuse._autograd import Runner, check_kind, require_gradient
+from gradfuse._autograd import Runner, check_kind
 from gradfuse._emit import traced_device
+from gradfuse._expansion import Expansion, is_number, is_view
 from gradfuse._functional import functionalize
-from gradfuse._inference import get_example, is_symbolic
+from gradfuse._host import Host
+from gradfuse._inference import OPERATOR, RULE
 from gradfuse._native import Error
-from gradfuse._origins import RANDOM_INPUT, Origin, locate
-from gradfuse._stages import Stage, find_layout, plan_stages
-from gradfuse._step import Options, read_program
+from gradfuse._origins import RANDOM_INPUT, Origin, find_origin, locate
+from gradfuse._sizes import Sizes, fix_number, get_example, is_symbolic
+from gradfuse._stages import PRODUCTS, Stage, find_followed, plan_stages
+from gradfuse._step import Options
 from gradfuse._types import DTYPES
-from gradfuse._writer import Writer, fix_number, is_number
+from gradfuse._values import Value, keeps_sizes
+from gradfuse._writer import SizesChanged, Writer, Written
+
+# An input's position, and one of its axes.
+Axis = tuple[int, int]
 
 
 class Request(NamedTuple):
@@ -42,24 +46,33 @@ class Request(NamedTuple):
     options: Options
     findings: Findings
     # The names of some of the graph's inputs, by position. They come first, in this order.
-    names: dict[int, str]
-    # The positions of the inputs whose first axis is expected to vary.
-    dynamic: frozenset[int] = frozenset()
+    names: Mapping[int, str]
+    # The axes that are expected to vary.
+    dynamic: frozenset[Axis] = frozenset()
     # Whether those must vary, and no others may.
     is_exact: bool = False
+    # Whether PyTorch keeps the ops that cannot be fused, and the graph may change its inputs.
+    is_partial: bool = False
+
+
+class Leftover(NamedTuple):
+    """An op that is left to PyTorch."""
+
+    op: str
+    reason: str
+    file: str
+    line: int
 
 
 class Lowered(NamedTuple):
     # Takes and gives what the captured graph does.
     host: Callable[..., Sequence[Any]]
     runners: list[Runner]
+    leftovers: list[Leftover]
 
 
-class _Written(NamedTuple):
-    runner: Runner
-    # The program's arguments: these tensors, and then these numbers.
-    tensors: list[fx.Node]
-    numbers: dict[tuple[fx.Node | None, torch.dtype], Tensor]
+class NeedsWholeFunctions(Error):
+    """The backward of an `autograd.Function` cannot be left to PyTorch in part."""
 
 
 def _make_plain(example: Any) -> Any:
@@ -76,49 +89,28 @@ def _make_plain(example: Any) -> Any:
     return plain.requires_grad_(example.requires_grad)
 
 
-def _restride(dense: Tensor, order: Sequence[int], strides: Sequence[int] | None) -> Tensor:
-    """Programs give contiguous tensors, and PyTorch's ops keep the order of an operand's axes."""
-    placement = {"dtype": dense.dtype, "device": dense.device}
-    if strides is not None:
-        return torch.empty_strided(dense.shape, strides, **placement).copy_(dense)
-    return torch.empty_permuted(dense.shape, order, **placement).copy_(dense)
-
-
-def _fix_gaps(value: Tensor) -> list[float] | None:
-    """The strides of a tensor that has gaps, as an `autograd.Function` may give."""
-    pairs = zip(value.shape, value.stride(), strict=True)
-    span = 1 + sum((get_example(size) - 1) * get_example(stride) for size, stride in pairs)
-    has_gaps = span > get_example(value.numel()) and all(map(get_example, value.stride()))
-    return list(map(fix_number, value.stride())) if has_gaps else None
-
-
-def _find_host_scalars(nodes: Iterable[fx.Node], excluded: Collection[Any]) -> dict[fx.Node, None]:
-    """Dynamo makes a float64 tensor of a NumPy scalar, which to eager is a number."""
-    found: dict[fx.Node, None] = {}
-    for node in nodes:
-        value = node.meta.get("val")
-        if (
-            isinstance(value, Tensor)
-            and (value.dtype, value.ndim, value.is_cpu) == (torch.float64, 0, True)
-            and node not in excluded
-            and all(each in found for each in node.all_input_nodes)
-        ):
-            found[node] = None
-    return found
-
-
-def _find_varying(inputs: Sequence[Any]) -> frozenset[int]:
+def _find_varying(inputs: Sequence[Any]) -> frozenset[Axis]:
     return frozenset(
-        at
+        (at, axis)
         for at, each in enumerate(inputs)
-        if isinstance(each, Tensor) and each.ndim and is_symbolic(each.shape[0])
+        if isinstance(each, Tensor)
+        for axis, size in enumerate(each.shape)
+        if is_symbolic(size)
     )
 
 
-def find_symbolic_rows(graph: fx.GraphModule) -> frozenset[int]:
-    """The inputs whose first size was a symbol when Dynamo captured the graph."""
+def find_symbolic_axes(graph: fx.GraphModule) -> frozenset[Axis]:
+    """Those whose size was a symbol when Dynamo captured the graph."""
     nodes = graph.graph.find_nodes(op="placeholder")
     return _find_varying([each.meta.get("example_value") for each in nodes])
+
+
+def _find_unaliased(inputs: Sequence[Any]) -> set[int]:
+    """The inputs that share their memory with no other."""
+    tensors = {at: x for at, x in enumerate(inputs) if isinstance(x, Tensor)}
+    storages = {at: StorageWeakRef(x.untyped_storage()) for at, x in tensors.items()}
+    counts = collections.Counter(storages.values())
+    return {at for at, each in storages.items() if counts[each] == 1}
 
 
 class _Lowering:
@@ -134,169 +126,152 @@ class _Lowering:
         for at, node in enumerate(given):  # Dynamo traces a float32, and then passes a float64.
             if node.name.startswith(RANDOM_INPUT) and inputs[at].is_floating_point():
                 self._inputs[at] = self._inputs[at].double()
-        if request.is_exact:
-            self._fix_rows(self._find_varying() - request.dynamic)
-        self._module, flags = functionalize(
-            graph, self._inputs, self._names, request.origin, request.findings.is_lazy
+        for at, axis in _find_varying(self._inputs) - request.dynamic if request.is_exact else ():
+            fix_number(self._inputs[at].shape[axis])
+
+        mutable = _find_unaliased(inputs) if request.is_partial else set()
+        self._traced = traced = functionalize(
+            graph, self._inputs, self._names, request.origin, request.findings.is_lazy, mutable
         )
-        self._nodes = list(self._module.graph.nodes)
-        self._placeholders = self._nodes[: len(inputs)]
-        self._results = self._nodes[-1].args[0]
-        # The results that require a gradient, and whether each has a node of autograd.
-        self._recorded = {self._results[at]: flag for at, flag in flags.items()}
+        tensors = [at for at, each in enumerate(self._inputs) if isinstance(each, Tensor)]
+        self._active = [traced.inputs[at] for at in tensors if self._inputs[at].requires_grad]
+        results = [*traced.results, *traced.changed.values()]
+        followed = find_followed(results, traced.recorded)
+        self._expansion = Expansion(request.origin, self._active if traced.recorded else (), followed)
+        for node in list(traced.module.graph.nodes)[:-1]:
+            self._expansion.add(node, node in results)
+        self._check_refusals()
+        weights = {traced.inputs[at] for at in tensors if isinstance(inputs[at], torch.nn.Parameter)}
+        self._stages = plan_stages(self._expansion, results, weights)
 
-        self._host_numbers: dict[fx.Node, None] = {}
-        for node in filter(is_number, self._nodes):
-            if all(x.op == "placeholder" or x in self._host_numbers for x in node.all_input_nodes):
-                self._host_numbers[node] = None
-        pairs = zip(self._placeholders, self._inputs, strict=True)
-        active = [node for node, each in pairs if isinstance(each, Tensor) and each.requires_grad]
-        self._host_scalars = _find_host_scalars(self._nodes, [*self._results, *active])
-        self._arguments = [
-            at
-            for at in dict.fromkeys([*request.names, *range(len(inputs))])
-            if isinstance(each := self._inputs[at], Tensor)
-            and (each.dtype in DTYPES.values() or self._is_read(self._placeholders[at]))
-        ]
-        self._stages = plan_stages(self._nodes, self._recorded, self._host_scalars)
-
-    def _is_read(self, node: fx.Node) -> bool:
-        return node not in self._host_scalars and not all(map(is_number, node.users))
-
-    def _find_varying(self) -> frozenset[int]:
-        return _find_varying(self._inputs)
-
-    def _fix_rows(self, positions: Iterable[int]) -> None:
-        for at in positions:
-            fix_number(self._inputs[at].shape[0])
-
-    def _write(self, stage: Stage, dynamic: Collection[int]) -> _Written:
-        name, origin, options, findings, *_ = self._request
-        writer, taken = Writer(name, origin, self._host_numbers), []
-        is_recorded, device = bool(self._recorded), stage.outputs[0].meta["val"].device
-        for at in self._arguments:
-            node = self._placeholders[at]
-            if stage is self._stages[0] or node in stage.nodes or at in dynamic:
-                is_active = is_recorded and self._inputs[at].requires_grad
-                writer.add_argument(node, self._names[at], at in dynamic, is_active)
-                taken.append(node)
-        varying = _find_varying([node.meta["val"] for node in stage.passed])
-        for at, node in enumerate(stage.passed):
-            writer.add_argument(node, f"value.{at}", at in varying, is_recorded)
-            taken.append(node)
-        if not taken:
-            writer.add_place(device)
-        needed = stage.nodes - self._host_scalars.keys()
-        for node in self._host_scalars:
-            if not needed.isdisjoint(node.users):
-                writer.add_host_scalar(node, device)
-        with torch.no_grad(), torch._C._DisableAutocast():
-            for node in self._nodes:
-                if node in needed and node.op != "placeholder":
-                    writer.add_node(node)
-        program = read_program(writer.finish(stage.outputs), name, options)
-        reads = list(findings.reads.values())
-        return _Written(Runner(program, reads=reads), taken, writer.numbers)
-
-    def _write_most_dynamic(self) -> list[_Written]:
-        """What the IR cannot leave open is fixed by a guard, so another size is traced anew."""
-        request = self._request
-        # Dynamo fixes sizes of 0 and 1. As `?` they share the compilation of the other sizes.
-        rows = {at: self._inputs[at].shape[0] for at in request.dynamic}
-        few = frozenset(at for at, n in rows.items() if self._is_concrete or n < 2)
-        must_vary = request.dynamic if request.is_exact and not few else frozenset()
-        for node in self._nodes:
-            if isinstance(value := node.meta.get("val"), Tensor):
-                with locate(node, request.origin):
-                    list(map(fix_number, value.shape[1:]))
-        while True:
-            dynamic = self._find_varying() | few
-            try:
-                written = [self._write(each, dynamic) for each in self._stages]
-            except Error:
-                if not dynamic:
-                    raise
-                if few:
-                    few = frozenset()
-                elif dynamic == self._find_varying():
-                    if must_vary:
-                        raise
-                    self._fix_rows(dynamic)
+    def _check_refusals(self) -> None:
+        refusals, nodes = self._expansion.refusals, self._traced.module.graph.nodes
+        derivatives = {x for node in nodes if node.target is RULE for x in node.args[3]}
+        for node in nodes:
+            if node.target is not RULE and not derivatives.isdisjoint(node.all_input_nodes):
+                derivatives.add(node)
+            if is_number(node) and node.users and not self._request.is_partial:
+                self._check_number(node)
+            if node not in refusals:
                 continue
-            for at in must_vary - self._find_varying():
-                raise Error(
-                    f"{request.name}: the first axis of '{self._names[at]}' cannot vary, since the "
-                    "function moves or slices that axis, reads its size, or pairs it with a static "
-                    "one. Change dynamic=[...]; an empty list compiles for each shape."
-                )
-            if dynamic == self._find_varying() | few:
-                return written
+            with locate(node, self._request.origin):
+                if node.target is RULE or node in derivatives:
+                    raise NeedsWholeFunctions(str(refusals[node]))
+                is_free = is_view(node) and all(each.op == "output" for each in node.users)
+                if node.target is OPERATOR or not (self._request.is_partial or is_free):
+                    raise refusals[node]
+
+    def _check_number(self, node: fx.Node) -> None:
+        """The host cannot read a number from a tensor that a program computes."""
+        if node.target is torch.ops.aten._local_scalar_dense.default:
+            with locate(node, self._request.origin):
+                if node.all_input_nodes[0].op != "placeholder":
+                    fix_number(node.meta["val"])
+
+    def _fix_widths(self) -> None:
+        """A GEMM is much faster with static widths, and those seldom change."""
+        tensors = [each for each in self._inputs if isinstance(each, Tensor) and each.ndim]
+        others = (n for x in tensors for n in x.shape[: -1 if x.is_floating_point() else None])
+        lengths = {x for n in others if is_symbolic(n) for x in n.node.expr.free_symbols}
+        for op in (x for stage in self._stages for x in stage.ops if x.name in PRODUCTS):
+            weight = op.operands[1].shape
+            for size in {"matmul": (), "linear": weight[-1:]}.get(op.name, weight):
+                fix_number(size)
+            for size in (*op.operands[0].shape[-1:], *weight[-2:]):
+                if is_symbolic(size) and lengths.isdisjoint(size.node.expr.free_symbols):
+                    fix_number(size)
+
+    def _name_arguments(self, stage: Stage) -> dict[Value, str]:
+        """Under `torch.compile` the names say nothing of a layer, so that layers are equal."""
+        inputs, sources, names = self._traced.inputs, self._expansion.sources, {}
+        for at in self._request.names if stage is self._stages[0] else ():
+            if self._inputs[at].dtype in DTYPES.values():
+                names[self._expansion.get_operand(inputs[at])] = self._names[at]
+        known = {} if self._request.is_partial else dict(zip(inputs, self._names, strict=True))
+        for at, value in enumerate(stage.arguments):
+            provider = sources.get(value)
+            name = known.get(provider) if isinstance(provider, fx.Node) else None
+            names.setdefault(value, name or f"value.{at}")
+        return names
+
+    def _write(self) -> list[tuple[dict[Value, str], Written]]:
+        """What the IR cannot leave open is fixed by a guard, so another size is traced anew."""
+        request, inputs = self._request, self._traced.inputs
+        self._fix_widths()
+        rows = {at: self._inputs[at].shape[0] for at, axis in request.dynamic if axis == 0}
+        few = {
+            self._expansion.get_operand(inputs[at])
+            for at, size in rows.items()
+            if self._inputs[at].dtype in DTYPES.values()
+            and (self._is_concrete or (not is_symbolic(size) and size < 2))
+        }
+        sizes = Sizes(each.shape for each in self._inputs if isinstance(each, Tensor))
+        writer = Writer(request.name, request.origin, request.options, sizes)
+        named = list(map(self._name_arguments, self._stages))
+        while True:
+            with contextlib.suppress(SizesChanged):
+                pairs = zip(self._stages, named, strict=True)
+                return [(names, writer.write(stage, names, few)) for stage, names in pairs]
+
+    def _check_dynamic(self) -> None:
+        request = self._request
+        sizes = (get_example(self._inputs[at].shape[axis]) for at, axis in request.dynamic)
+        if not request.is_exact or min(sizes, default=0) < 2:
+            return
+        for at, axis in sorted(request.dynamic - _find_varying(self._inputs)):
+            raise Error(
+                f"{request.name}: {f'axis {axis}' if axis else 'the first axis'} of "
+                f"'{self._names[at]}' cannot vary, since the function needs its size as a constant, "
+                "or pairs it with a static one. Change dynamic=[...]; an empty list compiles for "
+                "each shape."
+            )
 
     def lower(self) -> Lowered:
-        host = fx.Graph()
-        made: dict[fx.Node, Any] = {x: host.placeholder(x.name) for x in self._placeholders}
-        active = [at for at in self._arguments if self._inputs[at].requires_grad]
-        sources = [made[self._placeholders[at]] for at in active]
+        request = self._request
+        host = Host(self._traced, self._expansion, self._active, traced_device.get())
+        reads, runners = list(request.findings.reads.values()), []
+        for stage, (names, written) in zip(self._stages, self._write(), strict=True):
+            runners.append(Runner(written.program, reads=reads))
+            host.add_stage(stage, list(names), written.carrier, runners[-1])
+        function = host.finish()
+        self._check_dynamic()
+        leftovers = [
+            Leftover(str(node.target), str(error), *find_origin(node, request.origin))
+            for node, error in self._expansion.refusals.items()
+        ]
+        return Lowered(function, runners, leftovers)
 
-        def finish(node: fx.Node, value: fx.Node) -> fx.Node:
-            if node in self._recorded:
-                value = host.call_function(require_gradient, (value, sources, self._recorded[node]))
-            return made.setdefault(node, value)
 
-        def make(node: fx.Node) -> Any:
-            if node in made:
-                return made[node]
-            if is_number(node) and node not in self._host_numbers:
-                with locate(node, self._request.origin):
-                    return fix_number(node.meta["val"])
-            if node.op == "get_attr":
-                with unset_fake_temporarily():
-                    number = getattr(self._module, str(node.target)).item()
-                return host.call_function(torch.scalar_tensor, (number,), {"dtype": torch.float64})
-            operands = fx.node.map_arg((node.args, node.kwargs), make)
-            return finish(node, host.call_function(node.target, *operands))
+@contextlib.contextmanager
+def faking(inputs: Sequence[Any]) -> Iterator[None]:
+    """The state in which a graph is run on fake tensors."""
+    modes = (maybe_get_fake_mode(each) for each in inputs if isinstance(each, Tensor))
+    context, recording = torch._guards.TracingContext.try_get(), torch.is_grad_enabled()
+    has_tensors = any(isinstance(each, Tensor) for each in inputs)
+    mode = next(filter(None, modes), None) if has_tensors else context and context.fake_mode
+    with (
+        _disable_current_modes(),
+        _disable_saved_tensors_hooks_during_tracing(),
+        torch.inference_mode(False),
+        torch.set_grad_enabled(recording),
+        mode or FakeTensorMode(shape_env=ShapeEnv()),
+    ):
+        yield
 
-        written = self._write_most_dynamic() if self._stages else []
-        given = [host.placeholder(f"runner{at}") for at in range(len(written))]
-        for runner, stage, (_, tensors, numbers) in zip(given, self._stages, written, strict=True):
-            arguments = list(map(make, tensors))
-            for (node, dtype), tensor in numbers.items():
-                placement = {"dtype": dtype, "device": tensor.device}
-                number = 0 if node is None else make(node)
-                arguments.append(host.call_function(torch.scalar_tensor, (number,), placement))
-            call = host.call_method("run", (runner, *arguments))
-            for index, node in enumerate(stage.outputs):
-                value = host.call_function(operator.getitem, (call, index))
-                if layout := find_layout(node):
-                    strides = _fix_gaps(node.meta["val"])
-                    value = host.call_function(_restride, (value, layout, strides))
-                finish(node, value)
-        host.output(fx.node.map_arg(tuple(self._results), make))
-        forward = fx.GraphModule({}, host).forward
 
-        if self._recorded and not torch.is_grad_enabled():  # The function has an enable_grad.
-            forward = torch.enable_grad()(forward)
-        elif not self._recorded and active:
-            forward = torch.no_grad()(forward)  # Its program needed no stop_gradient.
-        runners = [each.runner for each in written]
-        return Lowered(lambda *args: forward(*args, *runners), runners)
+def _choose_device(graph: fx.GraphModule, inputs: Sequence[Any]) -> torch.device:
+    """Floats that vary are on the CPU, wherever the others are."""
+    examples = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
+    devices = (each.device for each in examples if isinstance(each, Tensor))
+    return next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
 
 
 def lower(graph: fx.GraphModule, inputs: Sequence[Any], request: Request) -> Lowered:
     """What is assumed of the sizes of fake `inputs` becomes a guard of their tracer's."""
-    tensors = [each for each in inputs if isinstance(each, Tensor)]
-    mode = next(filter(None, map(maybe_get_fake_mode, tensors)), None)
-    # Floats that vary are on the CPU, wherever the others are.
-    devices = sorted((each.device for each in tensors), key=lambda device: device.type == "cpu")
-    recording, token = torch.is_grad_enabled(), traced_device.set(next(iter(devices), None))
+    tokens = traced_device.set(_choose_device(graph, inputs)), keeps_sizes.set(request.is_partial)
     try:
-        with (
-            _disable_current_modes(),
-            _disable_saved_tensors_hooks_during_tracing(),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(recording),
-            mode or FakeTensorMode(shape_env=ShapeEnv()),
-        ):
+        with faking(inputs):
             return _Lowering(graph, inputs, request).lower()
     finally:
-        traced_device.reset(token)
+        traced_device.reset(tokens[0])
+        keeps_sizes.reset(tokens[1])

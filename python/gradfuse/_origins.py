@@ -43,6 +43,6 @@ def locate(node: fx.Node, default: Origin) -> Iterator[None]:
         yield
     except Error as error:
         if node.stack_trace and not hasattr(error, "origin"):
-            error.origin = find_origin(node, default)
+            error.origin, error.reason = find_origin(node, default), str(error)
             error.args = (point_at(error.origin, error),)
         raise

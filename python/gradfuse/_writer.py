@@ -1,191 +1,146 @@
-"""Writes the ops of a functional ATen graph as IR."""
+"""Writes a stage's ops as IR."""
 
-import operator
-from collections.abc import Collection, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, fx
-from torch.utils._python_dispatch import TorchDispatchMode
-
 import gradfuse.ops as ops
-from gradfuse._aten import find_rule
 from gradfuse._compiling import get_compiler
-from gradfuse._emit import convert
-from gradfuse._inference import OPERATOR, RULE, add_op, is_symbolic
 from gradfuse._native import Error
-from gradfuse._origins import Origin, find_origin, locate
+from gradfuse._origins import Origin, point_at
+from gradfuse._sizes import Sizes, Symbols, get_example, is_symbolic, spell_type
+from gradfuse._stages import Stage
+from gradfuse._step import Options, Program, read_program
 from gradfuse._types import spell_dtype
+from gradfuse._values import Op, Value
 
-_ABOUT_TYPES = torch.ops.aten.result_type, torch.ops.aten.promote_types
-_NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool, int, float
-
-
-class _Value(NamedTuple):
-    # The fake tensor, kept so that its id stays its own.
-    tensor: Tensor
-    number: int
-    is_dynamic: bool
-    # Whether a gradient can reach an argument from it.
-    is_active: bool
+_Shape = list[int | str | None]
 
 
-def is_number(node: fx.Node) -> bool:
-    return isinstance(node.meta.get("val"), _NUMBERS)
+class Written(NamedTuple):
+    program: Program
+    # The shape of a last, empty argument. It gives the sizes that no other argument does, and says
+    # where a program with no other argument runs.
+    carrier: list[Any] | None
 
 
-def fix_number(number: Any) -> float:
-    """The number's value in this call, which a guard then demands of each later one."""
-    if isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
-        if not number.node.has_hint():
-            raise Error(
-                "a number that is read from a tensor, as by item(), cannot be used here: "
-                "keep it a tensor"
-            )
-        return number.node.pytype(number)
-    return number
+class SizesChanged(Exception):
+    """A new guard has simplified some sizes, so every stage must be written again."""
 
 
-class Writer(TorchDispatchMode):
-    """Applies rules to fake tensors until only gf ops are left, and adds those to a program."""
+def _list_sizes(op: Op) -> Iterator[Any]:
+    yield from (size for each in (*op.operands, *op.results) for size in each.shape)
+    yield from (each for each in op.attributes.values() if not isinstance(each, str))
 
-    def __init__(self, name: str, origin: Origin, host_numbers: Collection[fx.Node]) -> None:
-        """`host_numbers` are the nodes that the host can compute before each call."""
-        super().__init__()
-        self._graph = get_compiler().Graph(name, origin)
-        self._origin = self._default_origin = origin
-        self._host_numbers = host_numbers
-        self._values: dict[int, _Value] = {}
-        self._computed: dict[fx.Node, Any] = {}
-        # The numbers that vary, with their types. They are the program's last arguments.
-        self.numbers: dict[tuple[fx.Node | None, torch.dtype], Tensor] = {}
 
-    def add_argument(self, node: fx.Node, name: str, is_dynamic: bool, is_active: bool) -> None:
-        self._computed[node] = node.meta["val"]
-        self._declare(node.meta["val"], name, is_dynamic, is_active)
+class _Function:
+    def __init__(self, name: str, origin: Origin, spell: Callable[[Any], int | str | None]) -> None:
+        self._graph, self._spell = get_compiler().Graph(name, origin), spell
+        self._numbers: dict[Value, int] = {}
+        # Of each value, whether each axis is a plain `?`.
+        self._open: dict[Value, list[bool]] = {}
 
-    def add_place(self, device: torch.device) -> None:
-        """For a program with no other argument to say where it runs."""
-        tensor = self.numbers[None, torch.float32] = torch.empty((), device=device)
-        self._declare(tensor, "place", False, False)
+    def _bind(self, values: Sequence[Value], nodes: Sequence[Any]) -> None:
+        for value, (number, _, shape) in zip(values, nodes, strict=True):
+            self._numbers[value], self._open[value] = number, [n is None for n in shape]
+            if sum(self._open[value]) > 1:
+                raise Error("the compiler might relate several `?` otherwise than PyTorch does")
 
-    def add_host_scalar(self, node: fx.Node, device: torch.device) -> None:
-        """A float64 scalar that the host computes, and passes as a number."""
-        tensor = torch.empty((), dtype=torch.float32, device=device)
-        self._computed[node] = self.numbers[node, torch.float32] = tensor
-        self._declare(tensor, f"number.{len(self.numbers)}", False, False)
+    def add_argument(self, value: Value, name: str, is_open: bool = False) -> None:
+        shape = [None if is_open and not at else self._spell(n) for at, n in enumerate(value.shape)]
+        spelled = spell_type(spell_dtype(value.dtype), shape)
+        self._bind([value], [self._graph.add_argument(name, spelled)])
 
-    def _declare(self, tensor: Tensor, name: str, is_dynamic: bool, is_active: bool) -> None:
-        shape = [None if is_dynamic and not at else int(n) for at, n in enumerate(tensor.shape)]
-        element = spell_dtype(tensor.dtype, f"argument '{name}'")
-        self._bind([tensor], [self._graph.add_argument(name, element, shape)], is_active)
+    def add_carrier(self, symbols: Sequence[str]) -> None:
+        self._graph.add_argument("sizes", spell_type("f32", [0, *symbols]))
 
-    def _bind(self, tensors: Sequence[Tensor], nodes: Sequence[Any], is_active: bool) -> None:
-        for tensor, (number, _, shape) in zip(tensors, nodes, strict=True):
-            active = is_active and tensor.is_floating_point()
-            self._values[id(tensor)] = _Value(tensor, number, None in shape, active)
+    def _spell_shape(self, op: Op) -> _Shape:
+        """A size of 0 or 1 is static to PyTorch, though it may have been taken for a `?`."""
+        shape = list(map(self._spell, op.results[0].shape))
+        opened = self._open[op.operands[0]] if op.operands else []
+        if any(opened) and shape and None not in shape:
+            shape[0 if op.name == "reshape" else opened.index(True) - len(opened)] = None
+        return shape
 
-    def _find(self, tensors: Sequence[Tensor]) -> list[_Value]:
-        return [self._values[id(each)] for each in tensors]
-
-    def _get_numbers(self, tensors: Sequence[Tensor]) -> list[int]:
-        return [each.number for each in self._find(tensors)]
-
-    def _add_op(
-        self, name: str, operands: list[Tensor], form: str, sizes: Any, device: Any
-    ) -> list[Tensor]:
-        values = self._find(operands)
-        results = OPERATOR(name, operands, form, sizes, device)
-        shape: list[Any] | None = None
-        if sizes is not None:
-            shape = [*sizes[:1], *map(fix_number, sizes[1:])]
-            if shape:
-                varies = any(each.is_dynamic for each in values)
-                varies |= name == "broadcast" and is_symbolic(sizes[0])
-                shape[0] = None if varies else fix_number(sizes[0])
-        if name in ops._BROADCASTING:
-            self._refuse_broadcast_rows(values, results[0])
-        nodes = add_op(self._graph, name, self._get_numbers(operands), form, shape, self._origin)
-        is_active = name != "stop_gradient" and any(each.is_active for each in values)
-        self._bind(results, nodes, is_active)
-        return results
-
-    @staticmethod
-    def _refuse_broadcast_rows(values: Sequence[_Value], result: Tensor) -> None:
-        """A single row may have been taken for a `?`, which never broadcasts."""
-        for each in values:
-            if each.is_dynamic and result.ndim and each.tensor.shape[0] == 1 != result.shape[0]:
+    def _check_broadcast(self, op: Op) -> None:
+        for each in op.operands if op.name in ops._BROADCASTING else ():
+            axes = zip(*map(reversed, (self._open[each], each.shape, op.results[0].shape)))  # noqa: B905
+            if any(is_open and get_example(n) == 1 != get_example(to) for is_open, n, to in axes):
                 raise Error("a dynamic axis cannot be broadcast")
 
-    def _add_number(self, number: Any, dtype: torch.dtype, device: Any) -> Tensor:
-        """A number that varies is an argument, so that it causes no new compilation."""
-        for node in self._host_numbers if is_symbolic(number) else ():
-            if is_symbolic(known := node.meta["val"]) and known.node.expr == number.node.expr:
-                if (node, dtype) not in self.numbers:
-                    tensor = self.numbers[node, dtype] = torch.empty((), dtype=dtype, device=device)
-                    self._declare(tensor, f"number.{len(self.numbers)}", False, False)
-                return self.numbers[node, dtype]
-        with self:
-            return convert(fix_number(number), dtype)
+    def _spell_attribute(self, attribute: Any) -> str:
+        if isinstance(attribute, str):
+            return attribute
+        if (size := self._spell(attribute)) is None:
+            raise Error("a plain `?` has no name")
+        return f"{size} : i64" if isinstance(size, int) else f"#gf.size<{size}>"
 
-    def __torch_dispatch__(
-        self, op: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if op.namespace == "prim" or op.overloadpacket in _ABOUT_TYPES:
-            return op(*args, **kwargs)
-        if op is OPERATOR:
-            return self._add_op(*args)
-        if op is RULE:
-            results = RULE(*args)
-            nodes = self._graph.add_rule(*map(self._get_numbers, args), self._origin)
-            self._bind(results, nodes, True)
-            return results
-        if op is torch.ops.aten.scalar_tensor.default:
-            dtype = kwargs.get("dtype") or torch.get_default_dtype()
-            return self._add_number(args[0], dtype, kwargs.get("device"))
-        with self:
-            return self._apply_rule(op, args, kwargs)
+    def add_op(self, op: Op) -> None:
+        operands = [self._numbers[each] for each in op.operands]
+        if op.name == "rule":
+            inputs, outputs = op.attributes["inputs"], len(op.results)
+            ends = [0, inputs, 2 * inputs, 2 * inputs + outputs, len(operands)]
+            groups = [operands[start:stop] for start, stop in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+            self._bind(op.results, self._graph.add_rule(*groups, op.origin))
+            return
+        self._check_broadcast(op)
+        attributes = {name: self._spell_attribute(each) for name, each in op.attributes.items()}
+        results = [spell_dtype(each.dtype) for each in op.results]
+        if op.is_shaped:
+            results = [spell_type(results[0], self._spell_shape(op))]
+        nodes = self._graph.add_op(f"gf.{op.name}", operands, attributes, results, op.origin)
+        self._bind(op.results, nodes)
 
-    def _apply_rule(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if op is torch.ops.aten.detach.default and not self._find(args)[0].is_active:
-            return args[0]
-        if (rule := find_rule(op)) is None:
-            raise Error(f"PyTorch's {op} cannot be fused: write it with gradfuse.ops")
-        return rule(*args, **kwargs)
+    def finish(self, results: Sequence[Value]) -> bytes:
+        return self._graph.finish([self._numbers[each] for each in results]).encode()
 
-    def _get_argument(self, node: fx.Node) -> Any:
-        if is_number(node):
-            value = node.meta["val"]
-            return value if is_symbolic(value) else fix_number(value)
-        if node not in self._computed:
-            raise Error(f"'{node.name}' has elements of {node.meta['val'].dtype}, which gf lacks")
-        return self._computed[node]
 
-    def add_node(self, node: fx.Node) -> None:
-        """Its operands have been added."""
-        self._origin = find_origin(node, self._default_origin)
-        with locate(node, self._origin):
-            args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._get_argument)
-            if node.op == "get_attr":
-                constant = getattr(node.graph.owning_module, str(node.target))
-                with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                    elements = constant.tolist()
-                with self:
-                    result = ops.constant(elements, constant.dtype)
-            elif node.target is operator.getitem:
-                result = args[0][args[1]]
-            elif node.target in (OPERATOR, RULE, torch.ops.aten.scalar_tensor.default):
-                result = self.__torch_dispatch__(node.target, (), args, kwargs)
-            else:
-                with self:
-                    result = self._apply_rule(node.target, args, kwargs)
-            expected = node.meta.get("val")
-            if isinstance(expected, Tensor) and result.dtype != expected.dtype:
-                raise Error(
-                    f"{node.target}: expected {expected.dtype}, and gf gives {result.dtype}"
-                )
-        self._computed[node] = result
+class Writer:
+    """Writes the stages of one graph."""
 
-    def finish(self, results: Sequence[fx.Node]) -> bytes:
-        return self._graph.finish(self._get_numbers([self._computed[x] for x in results])).encode()
+    def __init__(self, name: str, origin: Origin, options: Options, sizes: Sizes) -> None:
+        self._name, self._origin, self._sizes = name, origin, sizes
+        # Repeated layers give equal text.
+        self._read = functools.cache(functools.partial(read_program, name=name, options=options))
+
+    def _write_plainly(
+        self, stage: Stage, arguments: dict[Value, str], opened: Collection[Value]
+    ) -> Written:
+        """With a plain `?` for each dynamic size, as a person would write it."""
+        function = _Function(self._name, self._origin, lambda n: None if is_symbolic(n) else int(n))
+        for value, name in arguments.items():
+            function.add_argument(value, name, value in opened)
+        if not arguments:
+            function.add_carrier([])
+        for op in stage.ops:
+            function.add_op(op)
+        return Written(self._read(function.finish(stage.results)), None if arguments else [0])
+
+    def _write_with_sizes(self, stage: Stage, arguments: dict[Value, str]) -> Written:
+        symbols = Symbols(self._sizes)
+        function = _Function(self._name, self._origin, symbols.spell)
+        for value, name in arguments.items():
+            function.add_argument(value, name)
+        for op in stage.ops:
+            try:
+                function.add_op(op)
+            except Error as error:
+                if self._sizes.simplify(_list_sizes(op)):
+                    raise SizesChanged from error
+                raise Error(point_at(op.origin, error)) from None
+        missing = symbols.find_undetermined(n for each in arguments for n in each.shape)
+        carrier = [0, *missing.values()] if missing or not arguments else None
+        if carrier:
+            function.add_carrier(list(missing))
+        return Written(self._read(function.finish(stage.results)), carrier)
+
+    def write(self, stage: Stage, arguments: dict[Value, str], few: Collection[Value]) -> Written:
+        """The first axes of `few` are static, and become `?` if the ops allow it.
+
+        Dynamo fixes sizes of 0 and 1. As `?` they share the compilation of the other sizes.
+        """
+        for opened in [few, ()] if few else [()]:
+            with contextlib.suppress(Error):
+                return self._write_plainly(stage, arguments, opened)
+        return self._write_with_sizes(stage, arguments)

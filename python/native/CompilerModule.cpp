@@ -22,9 +22,8 @@ void bindTracing(nb::module_ &module) {
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<const std::string &, const Origin &>())
       .def("add_argument",
-           [](Graph &graph, const std::string &name, const std::string &type,
-              const Shape &shape) {
-             return take(graph.addArgument(name, type, shape));
+           [](Graph &graph, const std::string &name, const std::string &type) {
+             return take(graph.addArgument(name, type));
            })
       .def("add_op",
            [](Graph &graph, const std::string &name,

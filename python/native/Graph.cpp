@@ -16,10 +16,29 @@ using namespace mlir;
 
 namespace gradfuse::python {
 
-static SmallVector<int64_t> toSizes(const Shape &shape) {
-  return llvm::map_to_vector(shape, [](std::optional<int64_t> size) {
-    return size.value_or(ShapedType::kDynamic);
-  });
+static Polynomial toPolynomial(const gf::Size &size) {
+  Polynomial terms{{size.getConstant(), {}}};
+  for (const gf::Size::Term &term : size.getTerms()) {
+    std::vector<std::string> names;
+    for (const gf::Symbol symbol : term.symbols)
+      names.push_back(symbol.name.str());
+    terms.emplace_back(term.factor, std::move(names));
+  }
+  return terms;
+}
+
+static Shape getShape(RankedTensorType type) {
+  Shape shape;
+  for (auto [axis, size] : llvm::enumerate(type.getShape())) {
+    if (!ShapedType::isDynamic(size))
+      shape.emplace_back(toPolynomial(size));
+    else if (gf::hasKnownSizes(type))
+      shape.emplace_back(
+          toPolynomial(gf::getSize(type, static_cast<int64_t>(axis))));
+    else
+      shape.emplace_back();
+  }
+  return shape;
 }
 
 struct Graph::Impl {
@@ -32,13 +51,9 @@ struct Graph::Impl {
 
   Node add(Value value) {
     values.push_back(value);
-    Shape shape;
-    for (int64_t size : gf::getTensorType(value).getShape())
-      shape.push_back(ShapedType::isDynamic(size) ? std::nullopt
-                                                  : std::optional(size));
     return {values.size() - 1,
             std::string(toString(gf::getDType(gf::getElementType(value)))),
-            shape};
+            getShape(gf::getTensorType(value))};
   }
 
   SmallVector<Value> find(const std::vector<size_t> &numbers) const {
@@ -63,14 +78,13 @@ Graph::Graph(const std::string &name, const Origin &origin)
 Graph::~Graph() = default;
 
 Result<Node> Graph::addArgument(const std::string &name,
-                                const std::string &type, const Shape &shape) {
+                                const std::string &type) {
   gf::FunctionBuilder &builder = impl->builder;
-  Type elementType = parseType(type, builder.getContext());
-  if (!elementType)
+  const Type parsed = parseType(type, builder.getContext());
+  if (!parsed)
     return builder.getError();
-  const auto argument = builder.addArgument(
-      name, RankedTensorType::get(toSizes(shape), elementType),
-      builder.getFunction().getLoc());
+  const auto argument =
+      builder.addArgument(name, parsed, builder.getFunction().getLoc());
   GRADFUSE_TRY(argument);
   return impl->add(*argument);
 }
@@ -88,10 +102,13 @@ Graph::addOp(const std::string &name, const std::vector<size_t> &operands,
       return about("'" + key + "' of " + name, impl->builder.getError());
     state.addAttribute(key, value);
   }
-  for (const auto &[resultName, type, shape] : results) {
-    const auto open = cast<TensorType>(
-        gf::getOpenType(context, type ? parseType(*type, context) : Type()));
-    state.addTypes(shape ? open.clone(toSizes(*shape)) : open);
+  for (const ResultSpec &result : results) {
+    const Type type = result ? parseType(*result, context) : Type();
+    if (result && !type)
+      return impl->builder.getError();
+    state.addTypes(isa_and_present<TensorType>(type)
+                       ? type
+                       : gf::getOpenType(context, type));
   }
 
   const auto op = impl->builder.addOp(state);

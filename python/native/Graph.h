@@ -14,13 +14,16 @@
 
 namespace gradfuse::python {
 
-/// Nothing stands for `?`.
-using Shape = std::vector<std::optional<int64_t>>;
+/// A sum of terms, of which each is a factor and the symbols that it
+/// multiplies.
+using Polynomial = std::vector<std::pair<int64_t, std::vector<std::string>>>;
+/// Nothing stands for a plain `?`.
+using Shape = std::vector<std::optional<Polynomial>>;
 /// A value's number in its graph, its element type as in the IR, and its shape.
 using Node = std::tuple<size_t, std::string, Shape>;
-/// A result's name, and its element type and shape if they are given.
-using ResultSpec =
-    std::tuple<std::string, std::optional<std::string>, std::optional<Shape>>;
+/// A result's type as in the IR, or only its element type, or nothing. The op's
+/// rules decide the rest.
+using ResultSpec = std::optional<std::string>;
 /// A file and a line.
 using Origin = std::pair<std::string, unsigned>;
 
@@ -31,8 +34,7 @@ public:
   Graph &operator=(const Graph &) = delete;
   ~Graph();
 
-  Result<Node> addArgument(const std::string &name, const std::string &type,
-                           const Shape &shape);
+  Result<Node> addArgument(const std::string &name, const std::string &type);
   /// Attributes are spelled as in the IR. A refused op leaves no trace.
   Result<std::vector<Node>>
   addOp(const std::string &name, const std::vector<size_t> &operands,
