@@ -58,10 +58,6 @@ public:
   /// Whether holding a weight's gradient between the phases is worth a GEMM
   /// even for a loss that otherwise saves nothing large.
   bool hasAmpleMemory = false;
-  /// Whether a GEMM may have `decoded` matrices.
-  bool decodesInLoads = false;
-  /// Whether `gfk.chain` may have f32 matrices, beside 16-bit ones.
-  bool chainsF32 = false;
   /// The most inputs and results of one kernel. A GEMM may have half as many,
   /// since each can take a descriptor too.
   size_t maxKernelTensors = 400;

@@ -6,6 +6,8 @@
 
 namespace mlir::gf {
 
+static bool holdsFloats(Value value) { return isFloat(value); }
+
 void GfDialect::registerCustomOps() {
   addOperations<
 #define GET_OP_LIST
@@ -47,11 +49,11 @@ void CustomVjpOp::stateRules(Rules &rules) {
 
   SmallVector<Value> primals(getInputs());
   llvm::append_range(primals, getOutputs());
-  llvm::copy_if(getOutputs(), std::back_inserter(primals), isFloat);
+  llvm::copy_if(getOutputs(), std::back_inserter(primals), holdsFloats);
   statePairs(rules, "backward argument", getBackward().getArguments(), "primal",
              primals, sameType);
   statePairs(rules, "gradient", getReturn(getBackward()).getValues(), "input",
-             llvm::filter_to_vector(ValueRange(getInputs()), isFloat),
+             llvm::filter_to_vector(ValueRange(getInputs()), holdsFloats),
              [&](const Named &gradient, const Named &input) {
                rules.sameShape(gradient, input);
                rules.sameElementsOrF32(gradient, input);
@@ -81,7 +83,7 @@ void CustomVjpOp::buildVjp(GraphBuilder &g, Gradients &grads) {
       arguments.push_back(grads.ofOrZeros(output));
   SmallVector<Value> gradients = inlineRegion(g, getBackward(), arguments);
   for (auto [input, gradient] :
-       llvm::zip(llvm::make_filter_range(getInputs(), isFloat), gradients))
+       llvm::zip(llvm::make_filter_range(getInputs(), holdsFloats), gradients))
     grads.add(input, gradient);
 }
 

@@ -52,9 +52,8 @@ static Matrix analyseMatrix(MatmulOp term, OpOperand &use, bool kIsLast,
     operand = gather.getSource();
   }
 
-  const bool mayDecode = options.acrossOps && options.target.decodesInLoads &&
-                         !index && &use == &term.getRhsMutable() &&
-                         !term.isRaggedK();
+  const bool mayDecode = options.acrossOps && !index &&
+                         &use == &term.getRhsMutable() && !term.isRaggedK();
   Strided view = peelViews(operand, mayDecode);
   const size_t last = view.strides.size() - 1;
   // A gathered axis stays the rows, and so does a dynamic one, whose groups may

@@ -144,7 +144,7 @@ static void legalizeOp(Operation *op, const ReductionLegalizer &reductions,
 }
 
 static LogicalResult legalize(Block &block, const FusionOptions &options) {
-  legalizeChains(block, options);
+  legalizeChains(block);
   for (MatmulOp gemm : llvm::to_vector(block.getOps<MatmulOp>()))
     gatherInLoads(gemm, options);
   const ReductionLegalizer reductions(block, options.target);

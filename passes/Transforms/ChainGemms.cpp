@@ -10,7 +10,6 @@
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
 #include "passes/Support/Notes.h"
-#include "passes/TargetInfo.h"
 #include "passes/Transforms/ScoreRegion.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -40,8 +39,7 @@ static bool isWorthChaining(CheckedMatmulOp first, const ScoreRegion &region) {
 
 /// Why no chain can hold the region, with `{}` for the op. Null if one can.
 static std::pair<StringRef, Operation *>
-findObstacle(CheckedMatmulOp first, const ScoreRegion &region,
-             const TargetInfo &target) {
+findObstacle(CheckedMatmulOp first, const ScoreRegion &region) {
   if (region.obstacle)
     return {region.obstacle->hasTrait<OpTrait::IsTerminator>()
                 ? "a function of the scores of {} is a result"
@@ -50,8 +48,6 @@ findObstacle(CheckedMatmulOp first, const ScoreRegion &region,
                 ? first
                 : region.obstacle};
   const Type type = getElementType(first.getLhs());
-  if (type.isF32() && !target.chainsF32)
-    return {"{} is in f32, and this target chains only 16-bit products", first};
   SmallVector<CheckedMatmulOp> all{first};
   all.append(region.products);
   for (CheckedMatmulOp op : all) {
@@ -220,7 +216,7 @@ static void replaceRegion(CheckedMatmulOp first, const ScoreRegion &region) {
   first.erase();
 }
 
-static void chainGemms(Block &block, const TargetInfo &target) {
+static void chainGemms(Block &block) {
   llvm::SetVector<Operation *> candidates;
   for (CheckedMatmulOp op :
        llvm::reverse(llvm::to_vector(block.getOps<CheckedMatmulOp>())))
@@ -235,7 +231,7 @@ static void chainGemms(Block &block, const TargetInfo &target) {
         llvm::any_of(region.products,
                      [](CheckedMatmulOp op) { return isEmpty(op); }))
       continue;
-    const auto [reason, subject] = findObstacle(first, region, target);
+    const auto [reason, subject] = findObstacle(first, region);
     if (!subject) {
       for (const CheckedMatmulOp product : region.products)
         candidates.remove(product);
@@ -262,14 +258,11 @@ struct ChainGemmsPass : impl::ChainGemmsPassBase<ChainGemmsPass> {
   void runOnOperation() override {
     if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
       return signalPassFailure();
-    const std::unique_ptr<TargetInfo> target = getTargetInfo(getOperation());
-    if (!target)
-      return signalPassFailure();
     for (Entry entry : getEntries(getOperation())) {
       if (entry.isDifferentiated())
         continue;
       eraseDeadOps(entry.forward.front());
-      chainGemms(entry.forward.front(), *target);
+      chainGemms(entry.forward.front());
     }
   }
 };

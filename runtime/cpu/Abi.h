@@ -25,7 +25,7 @@ enum class KernelTemplate : uint8_t {
   /// Takes the operands' DType, whether M is ragged, whether K is, the groups,
   /// M, N, the parts, whether they are interleaved, and the number of terms.
   /// Each term has its K, and for each matrix an address, the offset, the row
-  /// and group strides, and whether it is K-contiguous and gathered.
+  /// and group strides, whether it is K-contiguous, and its `RowSource`.
   Gemm,
   /// Takes the count, the number of keys, and the addresses of the offsets,
   /// the order and the ranks.
@@ -35,6 +35,9 @@ enum class KernelTemplate : uint8_t {
   /// matrix has an address, a row stride and a width.
   Chain,
 };
+
+/// Where the rows of a GEMM's matrix come from.
+enum class RowSource : uint8_t { Stored, Gathered, Decoded };
 
 /// A GEMM's accumulators come in strips of this many columns, which its parts
 /// share equally: side by side, unless they are interleaved.
@@ -66,6 +69,12 @@ struct Body {
   int64_t (*footprint)(const Word *arguments, int64_t group, int64_t begin,
                        int64_t end, int64_t strip,
                        const void **lines) = nullptr;
+  /// Computes rows [top, bottom) and columns [left, right) of a decoded matrix,
+  /// in the operands' type. `left` is a multiple of 32. The rows of `to` are
+  /// `stride` bytes apart, and are written up to a multiple of 16 columns.
+  void (*decode)(const Word *arguments, int64_t matrix, int64_t group,
+                 int64_t top, int64_t bottom, int64_t left, int64_t right,
+                 int64_t stride, void *to) = nullptr;
 
   // A chain's functions. A strip is `kStripColumns` rows from `row` on. Its
   // tiles are transposed, with a strip for each of the columns [begin, end).

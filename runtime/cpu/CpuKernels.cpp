@@ -91,6 +91,7 @@ loadCpuKernels(const plan::PlanData &plan, const Processor &processor,
     GRADFUSE_TRY(code->find(i + 1, "indices", bodies[i].indices));
     GRADFUSE_TRY(code->find(i + 1, "epilogue", bodies[i].epilogue));
     GRADFUSE_TRY(code->find(i + 1, "footprint", bodies[i].footprint));
+    GRADFUSE_TRY(code->find(i + 1, "decode", bodies[i].decode));
     GRADFUSE_TRY(code->find(i + 1, "start", bodies[i].start));
     GRADFUSE_TRY(code->find(i + 1, "live", bodies[i].live));
     GRADFUSE_TRY(code->find(i + 1, "weigh", bodies[i].weigh));

@@ -37,13 +37,12 @@ Packing getPacking(const Processor &processor, DType type, bool kContiguous) {
   return kContiguous ? Packing{type, 1, 2} : Packing{type, 2, 1};
 }
 
-/// Which of `Method::multiply` and `Method::multiplyStrip` a routine is.
-enum class RightOperand : uint8_t { Panels, Strip };
+/// Which of `Method`'s three multiplications a routine is.
+enum class RightOperand : uint8_t { Panels, Strip, Narrow };
 
 std::string nameMultiply(int64_t rows, bool takesPairs, RightOperand form) {
-  return concatText(form == RightOperand::Strip ? "multiply_strip_"
-                                                : "multiply_",
-                    takesPairs ? "pairs_" : "", rows);
+  return concatText("multiply_", static_cast<int>(form),
+                    takesPairs ? "_pairs_" : "_", rows);
 }
 
 /// The accumulators take three quarters of the registers.
@@ -55,7 +54,6 @@ class Generator {
 public:
   explicit Generator(const Processor &processor)
       : processor(processor), lanes(processor.lanes),
-        vectors(getVectorsInPanel(processor)),
         floats(llvm::FixedVectorType::get(ir.getFloatTy(), lanes)) {}
 
   std::string generate();
@@ -105,7 +103,7 @@ private:
   llvm::Module module{"routines", context};
   IrBuilder ir{context};
   const Processor &processor;
-  const int64_t lanes, vectors;
+  const int64_t lanes;
   llvm::Type *floats;
 };
 
@@ -246,7 +244,10 @@ void Generator::defineMultiply(int64_t rows, bool takesPairs,
   const Values given = define(nameMultiply(rows, takesPairs, form),
                               isStrip ? "ppipi" : "ppipipi");
   Value *a = given[0], *words = given[2];
-  const int64_t panelColumns = vectors * lanes;
+  const bool isNarrow = form == RightOperand::Narrow;
+  const int64_t panelColumns = getVectorsInPanel(processor) * lanes;
+  const int64_t vectors = isNarrow ? 1 : panelColumns / lanes;
+  const int64_t columns = isNarrow ? panelColumns : kStripColumns;
   const int64_t strideOfB = isStrip ? kStripColumns : panelColumns;
   Values acc;
   for (int64_t i = 0; i < rows * vectors; ++i)
@@ -256,65 +257,65 @@ void Generator::defineMultiply(int64_t rows, bool takesPairs,
   const auto fetchNext = [&] {
     Value *done = ir.CreateLoad(ir.getInt64Ty(), progress);
     prefetch(loadPointer(given[5], ir.CreateLShr(done, kPaceBits)));
-    Value *stride =
-        ir.CreateUDiv(given[6], number(kStripColumns / panelColumns));
+    Value *stride = ir.CreateUDiv(given[6], number(columns / panelColumns));
     ir.CreateStore(ir.CreateAdd(done, stride), progress);
   };
 
-  emitLoop(
-      ir, number(0), number(kStripColumns), panelColumns, [&](Value *column) {
-        Value *b =
-            at(given[1], column, number(isStrip ? 1 : kRunWords), number(0));
-        const auto step = [&](Value *k, int64_t ahead) {
-          Value *rowOfB =
-              at(at(b, k, number(strideOfB), number(0)), ahead * strideOfB);
-          Value *columnOfA = ir.CreateGEP(ir.getFloatTy(), a, k);
-          Values right;
-          for (const int64_t vector : llvm::seq(vectors))
-            right.push_back(ir.CreateLoad(floats, at(rowOfB, vector * lanes)));
-          for (const int64_t row : llvm::seq(rows)) {
-            Value *left = ir.CreateVectorSplat(
-                lanes,
-                ir.CreateLoad(ir.getFloatTy(),
-                              at(columnOfA, row * kPackedRowStride + ahead)));
-            for (const int64_t vector : llvm::seq(vectors)) {
-              Value *sum = acc[row * vectors + vector];
-              ir.CreateStore(multiplyAdd(left, right[vector],
-                                         ir.CreateLoad(floats, sum),
-                                         takesPairs),
-                             sum);
-            }
-          }
-        };
-        for (Value *sum : acc)
-          ir.CreateStore(llvm::Constant::getNullValue(floats), sum);
-        Value *whole = ir.CreateAnd(words, -kStepsPerFetch);
-        emitLoop(ir, number(0), whole, kStepsPerFetch, [&](Value *k) {
-          if (!isStrip)
-            fetchNext();
-          for (const int64_t ahead : llvm::seq(kStepsPerFetch))
-            step(k, ahead);
-        });
-        emitLoop(ir, whole, words, 1, [&](Value *k) { step(k, 0); });
+  emitLoop(ir, number(0), number(columns), panelColumns, [&](Value *column) {
+    Value *b = at(given[1], column, number(isStrip ? 1 : kRunWords), number(0));
+    const auto step = [&](Value *k, int64_t ahead) {
+      Value *rowOfB =
+          at(at(b, k, number(strideOfB), number(0)), ahead * strideOfB);
+      Value *columnOfA = ir.CreateGEP(ir.getFloatTy(), a, k);
+      Values right;
+      for (const int64_t vector : llvm::seq(vectors))
+        right.push_back(ir.CreateLoad(floats, at(rowOfB, vector * lanes)));
+      for (const int64_t row : llvm::seq(rows)) {
+        Value *left = ir.CreateVectorSplat(
+            lanes,
+            ir.CreateLoad(ir.getFloatTy(),
+                          at(columnOfA, row * kPackedRowStride + ahead)));
+        for (const int64_t vector : llvm::seq(vectors)) {
+          Value *sum = acc[row * vectors + vector];
+          ir.CreateStore(multiplyAdd(left, right[vector],
+                                     ir.CreateLoad(floats, sum), takesPairs),
+                         sum);
+        }
+      }
+    };
+    for (Value *sum : acc)
+      ir.CreateStore(llvm::Constant::getNullValue(floats), sum);
+    Value *whole = ir.CreateAnd(words, -kStepsPerFetch);
+    emitLoop(ir, number(0), whole, kStepsPerFetch, [&](Value *k) {
+      if (!isStrip)
+        fetchNext();
+      for (const int64_t ahead : llvm::seq(kStepsPerFetch))
+        step(k, ahead);
+    });
+    emitLoop(ir, whole, words, 1, [&](Value *k) { step(k, 0); });
 
-        const auto forAccumulators =
-            [&](llvm::function_ref<void(Value *, Value *)> body) {
-              Value *first = ir.CreateGEP(ir.getFloatTy(), given[3], column);
-              for (const int64_t i : llvm::seq(rows * vectors))
-                body(acc[i], at(first, i / vectors * kStripColumns +
-                                           i % vectors * lanes));
-            };
-        emitIf(ir, ir.CreateIsNotNull(given[4]), [&] {
-          forAccumulators([&](Value *sum, Value *kept) {
-            ir.CreateStore(ir.CreateFAdd(ir.CreateLoad(floats, sum),
-                                         ir.CreateLoad(floats, kept)),
-                           sum);
-          });
-        });
-        forAccumulators([&](Value *sum, Value *kept) {
-          ir.CreateStore(ir.CreateLoad(floats, sum), kept);
-        });
+    const auto forAccumulators =
+        [&](llvm::function_ref<void(Value *, Value *)> body) {
+          Value *first = ir.CreateGEP(ir.getFloatTy(), given[3], column);
+          for (const int64_t i : llvm::seq(rows * vectors))
+            body(acc[i],
+                 at(first, i / vectors * kStripColumns + i % vectors * lanes));
+        };
+    emitIf(ir, ir.CreateIsNotNull(given[4]), [&] {
+      forAccumulators([&](Value *sum, Value *kept) {
+        ir.CreateStore(ir.CreateFAdd(ir.CreateLoad(floats, sum),
+                                     ir.CreateLoad(floats, kept)),
+                       sum);
       });
+    });
+    forAccumulators([&](Value *sum, Value *kept) {
+      ir.CreateStore(ir.CreateLoad(floats, sum), kept);
+    });
+  });
+  for (int64_t place = 0; isNarrow && place < rows * kStripColumns;
+       place += lanes)
+    if (place % kStripColumns != 0)
+      ir.CreateStore(llvm::Constant::getNullValue(floats), at(given[3], place));
   ir.CreateRetVoid();
 }
 
@@ -329,7 +330,8 @@ std::string Generator::generate() {
     }
   }
   for (int64_t rows = 1; rows <= kTileRows; ++rows) {
-    for (const auto form : {RightOperand::Panels, RightOperand::Strip}) {
+    for (const auto form :
+         {RightOperand::Panels, RightOperand::Strip, RightOperand::Narrow}) {
       defineMultiply(rows, false, form);
       if (processor.multipliesBf16)
         defineMultiply(rows, true, form);
@@ -355,6 +357,7 @@ Result<Routines> findRoutines(const NativeCode &code, size_t module,
     const Packing along = getPacking(processor, type, true);
     const Packing across = getPacking(processor, type, false);
     method.elementsInWord = along.columns;
+    method.narrowColumns = processor.lanes;
     method.panelColumns = getVectorsInPanel(processor) * processor.lanes;
     GRADFUSE_TRY(code.find(module, across.name("transpose"), method.packA[0]));
     GRADFUSE_TRY(code.find(module, along.name("copy"), method.packA[1]));
@@ -366,6 +369,8 @@ Result<Routines> findRoutines(const NativeCode &code, size_t module,
       };
       GRADFUSE_TRY(code.find(module, name(RightOperand::Panels),
                              method.multiply[rows - 1]));
+      GRADFUSE_TRY(code.find(module, name(RightOperand::Narrow),
+                             method.multiplyNarrow[rows - 1]));
       GRADFUSE_TRY(code.find(module, name(RightOperand::Strip),
                              method.multiplyStrip[rows - 1]));
     }

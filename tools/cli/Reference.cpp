@@ -108,7 +108,8 @@ Precisions Reference::findPrecisions(const CompileOptions &options) const {
       // An element that is only moved is not rounded again.
       const bool rounds =
           op.getNumOperands() != 0 && !op.hasTrait<gf::MovesElements>();
-      for (Value result : llvm::make_filter_range(op.getResults(), gf::isFloat))
+      for (Value result : llvm::make_filter_range(
+               op.getResults(), [](Value each) { return gf::isFloat(each); }))
         behind[result] =
             rounds ? std::max(inherited, getPrecision(result)) : inherited;
     }

@@ -121,6 +121,48 @@ static llvm::Value *loadWholeRun(IrBuilder &ir, llvm::Type *element,
   return ir.CreateShuffleVector(low, high, lanes);
 }
 
+llvm::Value *BlockEmitter::emitSharedLoad(LoadOp op, llvm::Value *base,
+                                          const LaneOffsets &offsets) {
+  const Value tensor = op.getTensor();
+  llvm::Type *element = getStoredType(ir, tensor);
+  const int64_t count = offsets.countSpanned();
+  llvm::Value *address = ir.CreateGEP(element, module.getAddress(tensor), base);
+  if (footprint)
+    listRun(address, 1);
+  llvm::Value *stored = ir.CreateAlignedLoad(
+      count == 1 ? element : llvm::FixedVectorType::get(element, count),
+      address, llvm::Align(getElementBytes(tensor)));
+  if (count > 1)
+    stored = ir.CreateShuffleVector(
+        stored, SmallVector<int>(offsets.lanes.begin(), offsets.lanes.end()));
+  return fromStored(ir, stored, getElementTypeOrSelf(tensor));
+}
+
+/// Looks each lane up in a table of `count` elements, which fits in a vector.
+/// LLVM makes one permutation of it, at a tenth of a gather's time.
+static llvm::Value *permute(IrBuilder &ir, llvm::Value *table, int64_t count,
+                            llvm::Type *element, llvm::Value *places,
+                            llvm::Align align) {
+  llvm::Type *type = llvm::FixedVectorType::get(element, kLanes);
+  llvm::Value *entries = ir.CreateAlignedLoad(
+      llvm::FixedVectorType::get(element, count), table, align);
+  SmallVector<int> lanes;
+  for (const int64_t lane : llvm::seq(kLanes))
+    lanes.push_back(static_cast<int>(lane % count));
+  // The freeze keeps the entries from being loaded one by one after all.
+  entries = ir.CreateFreeze(ir.CreateShuffleVector(entries, lanes));
+  places = ir.CreateAnd(
+      ir.CreateTrunc(places, places->getType()->getWithNewBitWidth(32)),
+      kLanes - 1);
+  llvm::Value *found = llvm::PoisonValue::get(type);
+  for (const uint64_t lane : llvm::seq<uint64_t>(kLanes))
+    found = ir.CreateInsertElement(
+        found,
+        ir.CreateExtractElement(entries, ir.CreateExtractElement(places, lane)),
+        lane);
+  return found;
+}
+
 llvm::Value *BlockEmitter::emitLoad(LoadOp op) {
   const Value tensor = op.getTensor();
   llvm::Type *element = getStoredType(ir, tensor);
@@ -138,9 +180,16 @@ llvm::Value *BlockEmitter::emitLoad(LoadOp op) {
   llvm::Value *base = module.getAddress(tensor);
   if (!isRun(offset) && !(offset.isUniform() && guard.isUniform())) {
     llvm::Value *live = ir.CreateAnd(getRunMask(1), toVector(guard));
+    llvm::Value *zeros = llvm::Constant::getNullValue(getType(kLanes));
+    if (const Size count = getNumElements(tensor);
+        count.isStaticAtMost(kLanes) && count != 0 && getRank(tensor) == 1)
+      return finish(ir.CreateSelect(live,
+                                    permute(ir, base, count.getStatic(),
+                                            element, toVector(offset), align),
+                                    zeros));
     return finish(ir.CreateMaskedGather(
         getType(kLanes), ir.CreateGEP(element, base, toVector(offset)), align,
-        live, llvm::Constant::getNullValue(getType(kLanes))));
+        live, zeros));
   }
   llvm::Value *address = ir.CreateGEP(element, base, offset.value);
   if (op.getGuard() && guard.isUniform())

@@ -49,10 +49,16 @@ void BlockEmitter::forLanes(llvm::Value *begin, llvm::Value *end,
 }
 
 Lanes BlockEmitter::emitOffset(AffineExpr expr, ValueRange indices) {
+  return emitOffset(expr, llvm::map_to_vector(indices, [&](Value index) {
+                      return values.at(index);
+                    }));
+}
+
+Lanes BlockEmitter::emitOffset(AffineExpr expr, ArrayRef<Lanes> indices) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr))
     return {ir.getInt64(constant.getValue())};
   if (auto dim = dyn_cast<AffineDimExpr>(expr))
-    return values.at(indices[dim.getPosition()]);
+    return indices[dim.getPosition()];
   auto binary = cast<AffineBinaryOpExpr>(expr);
   const Lanes lhs = emitOffset(binary.getLHS(), indices);
   const Lanes rhs = emitOffset(binary.getRHS(), indices);
@@ -161,6 +167,38 @@ SmallVector<Lanes> BlockEmitter::emitBlock(Block &block,
   for (const Value value : block.getTerminator()->getOperands())
     yielded.push_back(values.at(value));
   return yielded;
+}
+
+SmallVector<Lanes> BlockEmitter::emitAlignedBlock(Block &block,
+                                                  ArrayRef<Lanes> arguments) {
+  if (mask)
+    return emitBlock(block, arguments);
+  const LaneOffsetMap shared = findLaneOffsets(block, kLanes);
+  SmallVector<Lanes> position(arguments);
+  position.back() = {
+      ir.CreateExactUDiv(arguments.back().value, ir.getInt64(kLanes))};
+  bind(block.getArguments(), arguments);
+  for (Operation &op : block.without_terminator()) {
+    const auto *found = shared.find(&op);
+    if (found == shared.end() || found->second.countSpanned() > kLanes) {
+      emitOp(&op);
+      continue;
+    }
+    const LaneOffsets &offsets = found->second;
+    llvm::Value *value = emitOffset(offsets.base, position).value;
+    if (auto load = dyn_cast<LoadOp>(op)) {
+      value = emitSharedLoad(load, value, offsets);
+    } else if (offsets.countSpanned() > 1) {
+      const SmallVector<uint64_t> lanes(offsets.lanes.begin(),
+                                        offsets.lanes.end());
+      value =
+          ir.CreateAdd(toVector({value}),
+                       llvm::ConstantDataVector::get(ir.getContext(), lanes));
+    }
+    values[op.getResult(0)] = {value};
+  }
+  return llvm::map_to_vector(block.getTerminator()->getOperands(),
+                             [&](Value value) { return values.at(value); });
 }
 
 } // namespace mlir::gf::native

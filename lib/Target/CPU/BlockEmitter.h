@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/Plan/LaneOffsets.h"
 #include "lib/Target/CPU/KernelModule.h"
 
 namespace mlir::gf::native {
@@ -26,6 +27,10 @@ public:
 
   /// Gives what `block` yields.
   SmallVector<Lanes> emitBlock(Block &block, ArrayRef<Lanes> arguments);
+  /// The same for a block whose last argument is a column, of which the first
+  /// lane has a multiple of `kLanes`. Lanes that share elements then share a
+  /// load.
+  SmallVector<Lanes> emitAlignedBlock(Block &block, ArrayRef<Lanes> arguments);
   void emitOp(Operation *op);
   void bind(ValueRange scalars, ArrayRef<Lanes> lanes);
   Lanes get(Value scalar) const { return values.at(scalar); }
@@ -51,6 +56,7 @@ public:
 private:
   /// A scalar if `lanes` is uniform, and otherwise a vector.
   llvm::Value *materialize(Lanes lanes);
+  Lanes emitOffset(AffineExpr expr, ArrayRef<Lanes> indices);
   Lanes emitOffset(AffineExpr expr, ValueRange indices);
   /// Nothing unless `op` keeps indices a constant step apart.
   std::optional<Lanes> emitLinear(Operation *op);
@@ -59,6 +65,8 @@ private:
 
   // In Accesses.cpp.
   llvm::Value *emitLoad(LoadOp op);
+  llvm::Value *emitSharedLoad(LoadOp op, llvm::Value *base,
+                              const LaneOffsets &offsets);
   void emitStore(StoreOp op);
   llvm::Value *getRunMask(int64_t step);
   void listRun(llvm::Value *address, int64_t bytes);

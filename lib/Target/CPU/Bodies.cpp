@@ -7,13 +7,13 @@ namespace mlir::gf::native {
 static_assert(cpu::kDroppedIndex == kDropped &&
               cpu::kPoisonedIndex == kPoisoned);
 
-/// Defines `indices`. An empty region keeps its number.
+/// Defines `indices`. A region that is no lookup keeps its number.
 static void defineIndices(KernelModule &module, ArrayRef<Region *> regions) {
   IrBuilder &ir = module.ir;
   module.define("indices", 3, 1, [&](ArrayRef<llvm::Value *> parameters) {
     llvm::Value *begin = parameters[1];
     for (const size_t which : llvm::seq(regions.size())) {
-      if (regions[which]->empty())
+      if (regions[which]->getNumArguments() != 1)
         continue;
       cpu::emitIf(ir, ir.CreateICmpEQ(parameters[0], ir.getInt64(which)), [&] {
         cpu::emitLoop(ir, begin, parameters[2], 1, [&](llvm::Value *place) {
@@ -27,6 +27,45 @@ static void defineIndices(KernelModule &module, ArrayRef<Region *> regions) {
         });
       });
     }
+  });
+}
+
+static void emitDecode(GemmOp op, unsigned matrix, KernelModule &module,
+                       ArrayRef<llvm::Value *> parameters) {
+  IrBuilder &ir = module.ir;
+  llvm::Value *group = parameters[1], *top = parameters[2],
+              *left = parameters[4], *stride = parameters[6];
+  const Type type = getElementTypeOrSelf(op.getMatrices().front());
+  BlockEmitter emitter(module);
+  cpu::emitLoop(ir, top, parameters[3], 1, [&](llvm::Value *row) {
+    llvm::Value *to = ir.CreatePtrAdd(
+        parameters[7], ir.CreateMul(ir.CreateSub(row, top), stride));
+    emitter.forLanes(
+        left, parameters[5], op.getStoredShape(matrix).second,
+        [&](Lanes column) {
+          const Lanes element = emitter.emitAlignedBlock(
+              op.getGathers()[matrix].front(), {{group}, {row}, column})[0];
+          llvm::Value *stored = toStored(ir, emitter.toVector(element), type);
+          ir.CreateAlignedStore(stored,
+                                ir.CreateGEP(stored->getType()->getScalarType(),
+                                             to,
+                                             ir.CreateSub(column.value, left)),
+                                llvm::Align(sizeof(float)));
+        });
+  });
+}
+
+static void defineDecode(GemmOp op, KernelModule &module) {
+  const auto decoded = llvm::filter_to_vector(
+      llvm::seq<unsigned>(op.getMatrices().size()),
+      [&](unsigned matrix) { return op.getLayout(matrix).getDecoded(); });
+  if (decoded.empty())
+    return;
+  IrBuilder &ir = module.ir;
+  module.define("decode", 7, 1, [&](ArrayRef<llvm::Value *> parameters) {
+    for (const unsigned matrix : decoded)
+      cpu::emitIf(ir, ir.CreateICmpEQ(parameters[0], ir.getInt64(matrix)),
+                  [&] { emitDecode(op, matrix, module, parameters); });
   });
 }
 
@@ -135,13 +174,16 @@ plan::Launch emitGemm(GemmOp op, KernelModule &module) {
                   context.toExpr(layout.getRowStride()),
                   context.toExpr(layout.getGroupStride()),
                   toWord(layout.getKContiguous()),
-                  toWord(layout.getGathered())});
+                  toWord(layout.getDecoded()    ? cpu::RowSource::Decoded
+                         : layout.getGathered() ? cpu::RowSource::Gathered
+                                                : cpu::RowSource::Stored)});
   }
   module.setTemplate(cpu::KernelTemplate::Gemm, words);
 
   SmallVector<Region *> regions{&op.getOffset()};
   llvm::append_range(regions, llvm::make_pointer_range(op.getGathers()));
   defineIndices(module, regions);
+  defineDecode(op, module);
   module.define("epilogue", 4, 1, [&](ArrayRef<llvm::Value *> parameters) {
     BlockEmitter emitter(module);
     emitEpilogue(op, module, emitter, parameters);

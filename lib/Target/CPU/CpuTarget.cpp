@@ -14,7 +14,6 @@ public:
     blocksToFill = 256;
     hasCheapLaunches = true;
     hasAmpleMemory = true;
-    chainsF32 = true;
   }
 
   /// There is one tile, which is blocked for the caches as it runs.

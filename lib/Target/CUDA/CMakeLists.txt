@@ -14,6 +14,7 @@ if(GRADFUSE_BUILD_COMPILER)
     BlockPrinter.cpp
     Boxes.cpp
     CudaTarget.cpp
+    Decoders.cpp
     EmitChain.cpp
     EmitKernel.cpp
     EmitGemm.cpp

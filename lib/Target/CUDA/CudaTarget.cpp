@@ -41,8 +41,10 @@ cuda::GemmProblem describeGemm(const GemmOp::Properties &gemm, Type elementType,
                                .rowStride = row.getFactor(),
                                .groupStride = group.getFactor(),
                                .kContiguous = next.getKContiguous(),
-                               .gathered = next.getGathered()};
-    if (!offset.isStatic() || !row.isStatic() || !group.isStatic())
+                               .gathered = next.getGathered(),
+                               .decoded = next.getDecoded()};
+    if (!matrix.decoded &&
+        (!offset.isStatic() || !row.isStatic() || !group.isStatic()))
       matrix.dynamic = {toExpr(offset), toExpr(row), toExpr(group)};
     return matrix;
   };
@@ -66,7 +68,6 @@ public:
     // Who pays for a weight's gradient in forward is after speed, and each
     // chunk reads and writes that gradient once.
     hoistedChunkBytes = 2 * chunkBytes;
-    chainsF32 = true;
     wave = {.tiles = cuda::describeGpu(options.target).multiprocessors,
             .tileRows = 128,
             .tileColumns = 256};

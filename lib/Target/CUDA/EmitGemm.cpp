@@ -1,5 +1,6 @@
 // The methods of a GEMM's `Body`, as lib/Target/CUDA/Gemm.h describes them.
 #include "lib/Target/CUDA/CudaTarget.h"
+#include "lib/Target/CUDA/Decoders.h"
 #include "lib/Target/CUDA/EmitKernel.h"
 #include "lib/Target/CUDA/Reducers.h"
 #include "lib/Target/CUDA/RegisterBody.h"
@@ -19,9 +20,9 @@ static void printGather(GemmOp op, StringRef name, unsigned place,
                         BlockPrinter &printer) {
   SmallVector<std::pair<unsigned, Block *>> gathers;
   for (unsigned term = 0; term < op.getKs().size(); ++term) {
-    Region &gather = op.getGathers()[term * op.getMatricesPerTerm() + place];
-    if (!gather.empty())
-      gathers.emplace_back(term, &gather.front());
+    const unsigned matrix = term * op.getMatricesPerTerm() + place;
+    if (op.getLayout(matrix).getGathered())
+      gathers.emplace_back(term, &op.getGathers()[matrix].front());
   }
   if (gathers.empty())
     return;
@@ -132,8 +133,12 @@ static cuda::GemmProblem poseProblem(GemmOp op, const KernelContext &context) {
       op.getProperties(), getElementTypeOrSelf(*matrix), context.toExpr);
   for (cuda::GemmTerm &term : problem.terms) {
     term.a.view = context.getView(*matrix++);
-    for (cuda::MatrixOperand &b : term.b)
+    for (cuda::MatrixOperand &b : term.b) {
+      int &words = term.b.front().fetchedWords;
+      words = std::max(
+          words, countFetchedWords(op, matrix - op.getMatrices().begin()));
       b.view = context.getView(*matrix++);
+    }
   }
   problem.lanes =
       static_cast<int>(analyseEpilogue(op, op.getEpilogue())
@@ -174,6 +179,7 @@ FailureOr<KernelStage> emitGemm(GemmOp op, BlockPrinter &printer,
     printer.printIndexMethod("offset", "group", op.getOffset().front());
   printGather(op, "gatherA", 0, printer);
   printGather(op, "gatherB", 1, printer);
+  printDecoders(op, printer);
   printPartials(op, inRegisters, printer);
   if (op.hasMaximum())
     for (Region *region : {&op.getEpilogue(), &op.getFinish()})

@@ -137,6 +137,8 @@ private:
         .flag("kIsA", isA)
         .flag("kKContiguous", matrix.kContiguous)
         .flag("kGathered", matrix.gathered)
+        .flag("kDecoded", matrix.decoded)
+        .integer("kFetchedWords", matrix.fetchedWords)
         .constant("long long kRowStride",
                   spell(matrix.rowStride, matrix.dynamic))
         .constant("long long kGroupStride",
@@ -166,6 +168,8 @@ private:
   }
 
   std::string addMatrix(const std::string &name, const MatrixOperand &matrix) {
+    if (matrix.decoded)
+      return "nullptr";
     kernelTemplate.parameters.push_back(
         {"const " + elementType() + " *", name, matrix.view});
     if (matrix.dynamic)
@@ -193,7 +197,7 @@ private:
   /// half of one if a pair shares it.
   std::string addMap(const std::string &name, const GemmTerm &term,
                      const MatrixOperand &matrix) {
-    if (!usesTma() || matrix.gathered)
+    if (!usesTma() || matrix.gathered || matrix.decoded)
       return "nullptr";
     const bool isA = &matrix == &term.a;
     const StoredShape shape = storedShape(problem, term, isA);

@@ -18,6 +18,14 @@
 //       // kDropped for zeros. Called only with rows inside a group.
 //       int gatherA(int term, int row) const;
 //       int gatherB(int term, int row) const;
+//       // For a decoded operand, and a run of as many columns as fill 16
+//       bytes.
+//       // `fetch` loads what it can ahead of time. `decode` computes the first
+//       // `count` elements, or all if there are fewer.
+//       void fetch(int term, int piece, int group, unsigned row, unsigned run,
+//                  unsigned *words) const;
+//       void decode(int term, int piece, int group, unsigned row, unsigned run,
+//                   int count, const unsigned *words, float *values) const;
 //       // Reductions along a row of one tile. Starts as their identity.
 //       struct Partials { void mergeLane(unsigned mask, int laneXor); };
 //       // Optional, if `reducesRows`: a first pass over a tile's row. Its
@@ -63,6 +71,7 @@
 #include "lib/Target/CUDA/KernelTemplate.h"
 #include "lib/Target/CUDA/Mechanisms.h"
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <span>
@@ -82,6 +91,9 @@ struct MatrixOperand {
   /// Stored rows are picked by the Body. Only the token axis is gathered: A's
   /// M, or the K of either operand.
   bool gathered = false;
+  /// The Body computes this B, from so many words for each run of columns.
+  bool decoded = false;
+  int fetchedWords = 0;
 
   struct Layout {
     plan::SizeExpr offset, rowStride, groupStride;
@@ -148,6 +160,10 @@ struct GemmProblem {
   /// If set, `groups` or `n` is only a usual value.
   std::optional<plan::SizeExpr> dynamicGroups = {}, dynamicN = {};
 
+  bool decodes() const {
+    return std::ranges::any_of(
+        terms, [](const GemmTerm &term) { return term.b.front().decoded; });
+  }
   plan::SizeExpr countGroups() const { return dynamicGroups.value_or(groups); }
   plan::SizeExpr countColumns() const { return dynamicN.value_or(n); }
 };

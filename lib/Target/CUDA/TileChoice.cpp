@@ -24,6 +24,7 @@ constexpr double kDrainCycles = 300; ///< From a tile's last wgmma to the next.
 /// stage for its staging, which a short ring misses.
 constexpr double kRoomyBytes = 6, kShallowStages = 4, kShallowCost = 1.1;
 constexpr double kInstructionsPerOp = 1.5;
+constexpr double kInstructionsToDecode = 6; ///< For each element.
 /// Up to this many columns, most of a wgmma tile would be padding.
 constexpr int64_t kNarrowColumns = 64;
 
@@ -137,9 +138,15 @@ double modelCycles(const GemmProblem &problem, const Gpu &gpu, const Tile &tile,
   // A split's accumulators are written in f32, and read again.
   const double bytesPerAccumulator =
       splits > 1 ? 8 : 1.0 * problem.epilogueBytes / problem.parts;
+  // Only a wgmma kernel has warps that decode while others multiply.
+  const double decoding =
+      problem.decodes()
+          ? steps * tile.columns * tileK * kInstructionsToDecode / gpu.fmaRate
+          : 0;
   const TileWork work{
       .multiplying = steps * accumulators * tileK /
-                     (peakRate(tile.loop, gpu) * tile.efficiency),
+                         (peakRate(tile.loop, gpu) * tile.efficiency) +
+                     (tile.loop == MainLoop::Wgmma ? kExposed : 1) * decoding,
       .loading = steps * bytesFromL2(tile, grid, shared) / gpu.l2Bytes,
       .epilogueBytes = accumulators * bytesPerAccumulator,
       .epilogueInstructions = accumulators * kInstructionsPerOp *
@@ -156,7 +163,8 @@ double modelCycles(const GemmProblem &problem, const Gpu &gpu, const Tile &tile,
 /// A split is posed as a ragged K, which only such operands copy at full width.
 int maxSplits(const GemmProblem &problem) {
   if (problem.ragged != Ragged::None || problem.terms.size() != 1 ||
-      problem.terms[0].a.kContiguous || problem.terms[0].b[0].kContiguous)
+      problem.decodes() || problem.terms[0].a.kContiguous ||
+      problem.terms[0].b[0].kContiguous)
     return 1;
   return static_cast<int>(
       std::clamp<int64_t>(problem.typicalK / kShortestSplit, 1, kMaxSplits));
@@ -209,6 +217,8 @@ TileChoice describe(const GemmProblem &problem, const Candidate &candidate,
             " operand multicast to two blocks";
   if (candidate.splits > 1)
     note += ", K split in " + std::to_string(candidate.splits);
+  if (problem.decodes())
+    note += ", the right operand decoded as it loads";
   int alignment = 16;
   for (const GemmTerm &term : problem.terms)
     for (const bool isA : {true, false})
@@ -234,6 +244,7 @@ std::vector<TileChoice> rankTiles(const GemmProblem &problem,
   for (const Tile &tile : tiles)
     if ((tile.loop != MainLoop::Fma) == tensorCores &&
         (!tile.paired || options.mechanisms.multicast) &&
+        (tile.columns >= kNarrowColumns || problem.n <= tile.columns) &&
         hasRoomForEpilogue(tile, problem) && whyUnfit(tile, problem).empty())
       candidates.push_back(withBestSplit(problem, gpu, tile));
   const std::string noWgmma =

@@ -62,6 +62,15 @@ const std::array kTiles = {
          .stages = 4,
          .blocksPerSm = 3,
          .efficiency = 0.6},
+    Tile{.name = "mma_64x32",
+         .loop = MainLoop::Mma,
+         .rows = 64,
+         .columns = 32,
+         .bytesOfK = 128,
+         .threads = 128,
+         .stages = 4,
+         .blocksPerSm = 2,
+         .efficiency = 0.5},
     Tile{.name = "tf32_128x128",
          .loop = MainLoop::Tf32,
          .rows = 128,
@@ -106,7 +115,7 @@ std::string whyNoTma(const GemmProblem &problem, const GemmTerm &term,
     return "its columns, or the strides of an operand, are dynamic";
   if (accessOf(problem, term, isA).alignment < 16)
     return "TMA needs the rows of " + name + " to be 16-byte aligned";
-  if (matrix.gathered)
+  if (matrix.gathered || matrix.decoded)
     return {};
   const StoredShape shape = storedShape(problem, term, isA);
   const std::optional<int64_t> length = shape.columns.asConstant();
@@ -121,9 +130,10 @@ std::string whyNoTma(const GemmProblem &problem, const GemmTerm &term,
   return {};
 }
 
-bool gathers(const GemmProblem &problem, bool isA) {
+bool isFilledByThreads(const GemmProblem &problem, bool isA) {
   return std::ranges::any_of(problem.terms, [&](const GemmTerm &term) {
-    return (isA ? term.a : term.b.front()).gathered;
+    const MatrixOperand &matrix = isA ? term.a : term.b.front();
+    return matrix.gathered || matrix.decoded;
   });
 }
 
@@ -133,12 +143,12 @@ std::string whyWgmmaIsUnfit(const Tile &tile, const GemmProblem &problem) {
       if (std::string reason = whyNoTma(problem, term, isA); !reason.empty())
         return reason;
   if (tile.paired && sharedOperand(tile, problem) == Shared::None)
-    return "a pair of blocks cannot share a gathered operand";
+    return "a pair of blocks cannot share a gathered or decoded operand";
   if (tile.columns % (problem.parts * 64) != 0)
     return "its columns do not split into two parts of whole panels";
   if (tile.isShortOfRegisters() &&
-      (problem.ragged == Ragged::K || gathers(problem, true) ||
-       gathers(problem, false)))
+      (problem.ragged == Ragged::K || isFilledByThreads(problem, true) ||
+       isFilledByThreads(problem, false)))
     return "its accumulators leave no registers for threads that copy an "
            "operand";
   return {};
@@ -169,8 +179,8 @@ int Tile::stagingBytes() const {
 }
 
 Shared sharedOperand(const Tile &tile, const GemmProblem &problem) {
-  const bool canShareA = !gathers(problem, /*isA=*/true);
-  const bool canShareB = !gathers(problem, /*isA=*/false);
+  const bool canShareA = !isFilledByThreads(problem, /*isA=*/true);
+  const bool canShareB = !isFilledByThreads(problem, /*isA=*/false);
   if (!tile.paired || !(canShareA || canShareB))
     return Shared::None;
   return canShareB && (!canShareA || tile.columns >= tile.rows) ? Shared::B
@@ -208,6 +218,8 @@ OperandAccess accessOf(const GemmProblem &problem, const GemmTerm &term,
                        bool isA) {
   const std::span<const MatrixOperand> matrices =
       isA ? std::span(&term.a, 1) : std::span(term.b);
+  if (matrices.front().decoded)
+    return {};
   const bool kContiguous = matrices.front().kContiguous;
   const int64_t width = byteWidth(problem.type);
   const int64_t chunk = 16 / width;
@@ -231,6 +243,10 @@ std::string whyUnfit(const Tile &tile, const GemmProblem &problem) {
     return {};
   if ((tile.loop == MainLoop::Tf32) != (problem.type == DType::F32))
     return "its operands are " + std::string(toString(problem.type));
+  if (tile.columns < 64 && problem.parts > 1)
+    return "its columns do not split into two parts";
+  if (tile.columns > 128 && problem.decodes())
+    return "its threads have no registers to decode so many columns";
   return tile.loop == MainLoop::Wgmma ? whyWgmmaIsUnfit(tile, problem) : "";
 }
 

@@ -51,6 +51,6 @@ struct MatrixView {
 SmallVector<Value> getMatrixBases(FusionOp fusion);
 
 /// Afterwards only chains that fit a kernel use the functions of gfk.scores.
-void legalizeChains(Block &block, const FusionOptions &options);
+void legalizeChains(Block &block);
 
 } // namespace mlir::gf

@@ -11,20 +11,17 @@ namespace {
 
 class ChainLegalizer {
 public:
-  ChainLegalizer(MLIRContext *context, const FusionOptions &options)
-      : builder(context), options(options) {}
+  explicit ChainLegalizer(MLIRContext *context) : builder(context) {}
 
   void visit(Operation *op);
 
 private:
-  bool fitsKernel(Operation *weigh) const;
   Value buildOnes(GraphBuilder &g, Value weights, int64_t axis) const;
   bool trySum(GraphBuilder &g, SumOp sum);
   bool tryStats(GraphBuilder &g, SoftmaxStatsOp stats);
   Value getStored(Value value, Operation *reader);
 
   OpBuilder builder;
-  const FusionOptions &options;
   /// The functions of scores, each with the type of the matrices behind it.
   DenseMap<Value, Type> tiled;
   IRMapping stored;
@@ -62,12 +59,6 @@ static SmallVector<Value> expandWeigh(GraphBuilder &g, Operation *op) {
   return results;
 }
 
-bool ChainLegalizer::fitsKernel(Operation *weigh) const {
-  return Chain::of(weigh).fitsKernel() &&
-         (options.target.chainsF32 ||
-          !getElementType(weigh->getOperand(1)).isF32());
-}
-
 /// Values for a chain that sums over `axis` of `weights`.
 Value ChainLegalizer::buildOnes(GraphBuilder &g, Value weights,
                                 int64_t axis) const {
@@ -85,7 +76,7 @@ bool ChainLegalizer::trySum(GraphBuilder &g, SumOp sum) {
   const int64_t axis = axes.pop_back_val();
   const Value weighed =
       buildWeigh(g, x, buildOnes(g, x, axis), axis == rank - 2, x);
-  if (!fitsKernel(weighed.getDefiningOp()))
+  if (!Chain::of(weighed.getDefiningOp()).fitsKernel())
     return false;
   SmallVector<Size> sizes = getSizes(x);
   sizes[axis] = 1;
@@ -100,7 +91,7 @@ bool ChainLegalizer::tryStats(GraphBuilder &g, SoftmaxStatsOp stats) {
   const Value x = stats.getX();
   SoftmaxWeighOp weigh =
       buildSoftmaxWeigh(g, x, buildOnes(g, x, -1), {}, tiled.at(x));
-  if (!fitsKernel(weigh))
+  if (!Chain::of(weigh.getOperation()).fitsKernel())
     return false;
   stats->replaceAllUsesWith(weigh->getResults().drop_front());
   return true;
@@ -140,7 +131,7 @@ static void absorbRounding(WeighOp weigh) {
 void ChainLegalizer::visit(Operation *op) {
   builder.setInsertionPoint(op);
   GraphBuilder g(builder, op);
-  const bool staysChain = isChain(op) && fitsKernel(op);
+  const bool staysChain = isChain(op) && Chain::of(op).fitsKernel();
   for (OpOperand &use : op->getOpOperands()) {
     const Type type = tiled.lookup(use.get());
     if (!type || (staysChain && use.getOperandNumber() != 1))
@@ -161,8 +152,8 @@ void ChainLegalizer::visit(Operation *op) {
     absorbRounding(weigh);
 }
 
-void legalizeChains(Block &block, const FusionOptions &options) {
-  ChainLegalizer legalizer(block.getParentOp()->getContext(), options);
+void legalizeChains(Block &block) {
+  ChainLegalizer legalizer(block.getParentOp()->getContext());
   for (Operation &op : block)
     legalizer.visit(&op);
   eraseDeadOps(block);

@@ -34,9 +34,15 @@ std::optional<Gemm> readGemm(const KernelCall &call, const Routines &routines) {
     gemm.ks.push_back(next());
     for (int64_t matrix = 0; matrix <= gemm.separateParts(); ++matrix)
       gemm.matrices.push_back({reinterpret_cast<const char *>(next()), next(),
-                               next(), next(), next() != 0, next() != 0});
+                               next(), next(), next() != 0,
+                               static_cast<RowSource>(next())});
   }
-  if (words.isOverrun() || gemm.ks.empty())
+  const auto isMalformed = [&](const Matrix &matrix) {
+    return matrix.source >= RowSource::Decoded &&
+           (matrix.source != RowSource::Decoded || !call.body.decode);
+  };
+  if (words.isOverrun() || gemm.ks.empty() ||
+      std::ranges::any_of(gemm.matrices, isMalformed))
     return std::nullopt;
   return gemm;
 }

@@ -5,8 +5,10 @@
 //     for each strip of 64 columns    pack that much of B
 //       for each tile of 6 rows       multiply; last run: the epilogue
 //
-// While it multiplies it fetches what the next packing will read. The order of
-// a sum depends on K alone, so any cut into blocks gives the same bits.
+// A decoded B is computed into the cache, a strip at a time, just before it is
+// packed. While it multiplies it fetches what the next packing will read. The
+// order of a sum depends on K alone, so any cut into blocks gives the same
+// bits.
 #pragma once
 
 #include "gradfuse/DType.h"
@@ -25,7 +27,8 @@ constexpr int64_t kBlockStripRows = 2304;
 struct Matrix {
   const char *data;
   int64_t offset, rowStride, groupStride;
-  bool kContiguous, gathered;
+  bool kContiguous;
+  RowSource source;
 };
 
 struct Gemm {

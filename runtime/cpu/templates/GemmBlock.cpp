@@ -10,6 +10,9 @@ namespace {
 constexpr int64_t kMaxRows = std::max(kBlockRows, 2 * kRunWords) + kPackingUnit;
 constexpr int64_t kMaxFetches = kRunWords / kStepsPerFetch;
 
+/// A run of one strip, with room to pad each row to whole cache lines.
+constexpr int64_t kDecodedBytes = kRunWords * kStripColumns * sizeof(float);
+
 /// What a dropped row is read from.
 alignas(kCacheLineBytes) constexpr float kZeros[kMaxRows] = {};
 
@@ -17,6 +20,7 @@ alignas(kCacheLineBytes) constexpr float kZeros[kMaxRows] = {};
 struct Patch {
   const void *rows[kMaxRows];
   int64_t count = 0, width = 0;
+  int64_t firstRow = 0, firstColumn = 0;
 };
 
 /// Goes through the cache lines of some patches, a few at a time.
@@ -52,6 +56,7 @@ struct Scratch {
       kCacheLineBytes) float a[(kBlockRows + kPackingUnit) * kPackedRowStride];
   alignas(kCacheLineBytes) float b[kRunWords * kStripColumns];
   alignas(kCacheLineBytes) float acc[kBlockStripRows * kStripColumns];
+  alignas(kCacheLineBytes) char decoded[kDecodedBytes];
   Patch nextA, nextB[2];
   const void *lines[kMaxFootprintLines + kMaxFetches + 1];
 };
@@ -83,6 +88,11 @@ private:
   }
   std::span<Patch> patchesOfB() {
     return std::span(scratch.nextB).first(gemm.separateParts());
+  }
+
+  int64_t strideOfDecoded(const Patch &patch) const {
+    return ceilDiv(patch.width * elementBytes, kCacheLineBytes) *
+           kCacheLineBytes;
   }
 
   void locate(size_t number, int64_t group, Range k, Range other,
@@ -128,7 +138,12 @@ void BlockRunner::locate(size_t number, int64_t group, Range k, Range other,
   const int64_t rowBytes = matrix.rowStride * elementBytes;
   patch.count = rows.size();
   patch.width = columns.size();
-  if (matrix.gathered) {
+  patch.firstRow = rows.begin;
+  patch.firstColumn = columns.begin;
+  if (matrix.source == RowSource::Decoded) {
+    for (int64_t i = 0; i < patch.count; ++i)
+      patch.rows[i] = scratch.decoded + i * strideOfDecoded(patch);
+  } else if (matrix.source == RowSource::Gathered) {
     int32_t stored[kMaxRows];
     body.indices(arguments, kFirstGather + number, rows.begin, rows.end,
                  stored);
@@ -172,10 +187,20 @@ void BlockRunner::packB(const Run &run) {
       kContiguous ? scratch.nextB[0].count : scratch.nextB[0].width;
   // What lies past the last column is never used, but could be slow to
   // multiply.
-  if (columns < partColumns)
-    std::ranges::fill(scratch.b, 0.0F);
+  if (columns < partColumns) {
+    const int64_t words = ceilDiv(run.k.size(), kPackingUnit) * kPackingUnit /
+                          method.elementsInWord;
+    for (int64_t first = 0; first < kStripColumns; first += panel)
+      std::fill_n(scratch.b + first * kRunWords, words * panel, 0.0F);
+  }
   int64_t partStart = 0;
+  size_t number = matrixOfA(run);
   for (Patch &patch : patchesOfB()) {
+    if (gemm.matrices[++number].source == RowSource::Decoded)
+      body.decode(arguments, static_cast<int64_t>(number), block.group,
+                  patch.firstRow, patch.firstRow + patch.count,
+                  patch.firstColumn, patch.firstColumn + patch.width,
+                  strideOfDecoded(patch), scratch.decoded);
     for (int64_t first = 0; first < columns; first += step) {
       const int64_t column = partStart + first;
       float *to =
@@ -198,6 +223,9 @@ void BlockRunner::multiplyStrip(int64_t length, int64_t strip, bool isFirst,
                                 bool isLast) {
   const int64_t words = ceilDiv(length, method.elementsInWord);
   const int64_t fetches = std::max<int64_t>(1, words / kStepsPerFetch);
+  const bool isNarrow =
+      gemm.parts == 1 && gemm.n - strip * kStripColumns <= method.narrowColumns;
+  const auto &multiply = isNarrow ? method.multiplyNarrow : method.multiply;
   const float *a = scratch.a;
   const bool isKept = !isFirst || !isLast;
   float *acc = scratch.acc;
@@ -212,9 +240,8 @@ void BlockRunner::multiplyStrip(int64_t length, int64_t strip, bool isFirst,
                : 0;
     linesOfB.take(lines, count, fetches);
     linesOfA.take(lines, count, fetches);
-    method.multiply[end - row - 1](a, scratch.b, words, acc, !isFirst, lines,
-                                   (std::min(count, fetches) << kPaceBits) /
-                                       fetches);
+    multiply[end - row - 1](a, scratch.b, words, acc, !isFirst, lines,
+                            (std::min(count, fetches) << kPaceBits) / fetches);
     if (isLast)
       body.epilogue(arguments, block.group, row, end, strip, acc);
     a += kTileRows * kPackedRowStride;

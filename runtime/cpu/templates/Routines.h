@@ -46,6 +46,9 @@ struct Method {
   std::array<Pack, 2> packA{}, packB{};
   /// By the number of rows, less one.
   std::array<Multiply, kTileRows> multiply{};
+  /// The same for a strip's first `narrowColumns` alone. It clears the rest.
+  std::array<Multiply, kTileRows> multiplyNarrow{};
+  int64_t narrowColumns = 0;
   std::array<MultiplyStrip, kTileRows> multiplyStrip{};
 };
 

@@ -180,7 +180,8 @@ public:
   }
 
   /// Starts to copy the current tile into the stage at `stage`.
-  __device__ void copy(unsigned stage) const {
+  template <class Body>
+  __device__ void copy(const Body &, unsigned stage) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       bool inRows = (kWholeTiles && Layout::kKContiguous) ||

@@ -6,8 +6,8 @@
 // that lie in the given rows for the epilogue.
 #pragma once
 
+#include "common/gemm_decoder.cuh"
 #include "common/gemm_epilogue.cuh"
-#include "common/gemm_operand.cuh"
 
 namespace gf {
 
@@ -20,7 +20,7 @@ class Pipeline {
       Multiplier::swizzleFor(Operand::kKContiguous);
   template <class Operand>
   using Loader =
-      OperandLoader<Config, Spec, Operand, kSwizzle<Operand>, Config::kThreads>;
+      OperandFiller<Config, Spec, Operand, kSwizzle<Operand>, Config::kThreads>;
   using A = typename Spec::A;
   using B = typename Spec::B;
   static constexpr unsigned kStage = kStageBytes<Config>;
@@ -55,8 +55,8 @@ public:
 
   /// Starts to fill the free stage. Called once after each `nextStage`.
   __device__ void refill() {
-    a.copy(sharedBase() + freed);
-    b.copy(sharedBase() + freed);
+    a.copy(body, sharedBase() + freed);
+    b.copy(body, sharedBase() + freed);
     commitCopies();
     a.advance(body);
     b.advance(body);

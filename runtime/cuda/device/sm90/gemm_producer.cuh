@@ -1,17 +1,18 @@
 // The warps of the sm_90a GEMM that find tiles and fill the ring.
 #pragma once
 
+#include "common/gemm_decoder.cuh"
 #include "sm90/gemm_ring.cuh"
 
 namespace gf {
 
-/// Feeds one operand to the ring, by TMA where it can and by cp.async where
+/// Feeds one operand to the ring, by TMA where it can and by its threads where
 /// not.
 template <class Config, class Spec, class Operand>
 class OperandFeed {
   using Layout = OperandTile<Config, Operand, Swizzle::Matrices>;
   using Loader =
-      OperandLoader<Config, Spec, Operand, Swizzle::Matrices, kWarpgroup>;
+      OperandFiller<Config, Spec, Operand, Swizzle::Matrices, kWarpgroup>;
   using OperandBox = Box<Operand::kGroupStride != 0 ? 3 : 2>;
   /// A box is then half of a panel's rows, and each block loads one half.
   static constexpr bool kIsShared =
@@ -19,13 +20,12 @@ class OperandFeed {
 
 public:
   static constexpr int kBoxBytes =
-      Operand::kGathered ? 0 : Layout::kPieces * Layout::kPieceBytes;
+      kByThreads<Operand> ? 0 : Layout::kPieces * Layout::kPieceBytes;
 
   template <class Body>
   __device__ OperandFeed(const Body &body, const MappedTerm<Config, Spec> &term,
                          const Tile &tile, Interval alongK)
-      : term(term), tile(tile),
-        gatherer(body, term, tile, alongK, threadIdx.x) {}
+      : term(term), tile(tile), loader(body, term, tile, alongK, threadIdx.x) {}
 
   /// For one thread.
   __device__ void copyBoxes(const Ring<Config> &ring, int k) const {
@@ -49,18 +49,18 @@ public:
   /// tile if that is `cutShort`.
   template <class Body>
   __device__ void copyRows(const Body &body, const Ring<Config> &ring,
-                           Interval rest, bool cutShort) const {
-    if constexpr (Operand::kGathered)
-      gatherer.copy(ring.stage());
+                           Interval rest, bool cutShort) {
+    if constexpr (kByThreads<Operand>)
+      loader.copy(body, ring.stage());
     else if constexpr (Config::kRagged == Ragged::K)
       if (cutShort)
-        Loader(body, term, tile, rest, threadIdx.x).copy(ring.stage());
+        Loader(body, term, tile, rest, threadIdx.x).copy(body, ring.stage());
   }
 
   template <class Body>
   __device__ void advance(const Body &body) {
-    if constexpr (Operand::kGathered)
-      gatherer.advance(body);
+    if constexpr (kByThreads<Operand>)
+      loader.advance(body);
   }
 
 private:
@@ -84,7 +84,7 @@ private:
 
   const MappedTerm<Config, Spec> &term;
   const Tile &tile;
-  Loader gatherer;
+  Loader loader;
 };
 
 /// Runs on the first warpgroup if `kThreadsCopy`, and else on its first warp.
@@ -146,7 +146,10 @@ private:
       if constexpr (kThreadsCopy) {
         a.copyRows(body, ring, rest, cutShort);
         b.copyRows(body, ring, rest, cutShort);
-        ring.full().arriveAfterCopies();
+        if constexpr (Spec::B::kDecoded)
+          ring.full().arriveAfterCopiesAndStores();
+        else
+          ring.full().arriveAfterCopies();
         // Only now, so that the stage does not wait for the next one's indices.
         a.advance(body);
         b.advance(body);

@@ -167,16 +167,20 @@ private:
   Cursor<SharedMemory<Config>::kQueueSlots> slot;
 };
 
-/// A gathered operand has no map.
+/// Such an operand has no map.
+template <class Operand>
+constexpr bool kByThreads = Operand::kGathered || Operand::kDecoded;
+
 template <class Config, class Spec>
 struct MappedTerm : Term<Config, Spec> {
   const TensorMap *mapA;
   const TensorMap *mapB[Config::kPieces];
 
   static constexpr bool kGathers = Spec::A::kGathered || Spec::B::kGathered;
-  /// TMA cannot gather, and it stops at the end of the tensor and not of the
-  /// group. Those tiles take cp.async.
-  static constexpr bool kThreadsCopy = kGathers || Config::kRagged == Ragged::K;
+  /// TMA cannot gather or decode, and it stops at the end of the tensor and not
+  /// of the group. Threads fill those tiles.
+  static constexpr bool kThreadsCopy =
+      kGathers || Spec::B::kDecoded || Config::kRagged == Ragged::K;
 
   __device__ int stepsOf(const Tile &tile) const {
     const Interval alongK = rangeOfK<Config>(tile, this->k);
@@ -186,9 +190,9 @@ struct MappedTerm : Term<Config, Spec> {
   }
 
   __device__ void prefetchMaps() const {
-    if constexpr (!Spec::A::kGathered)
+    if constexpr (!kByThreads<typename Spec::A>)
       prefetchMap(mapA);
-    if constexpr (!Spec::B::kGathered)
+    if constexpr (!kByThreads<typename Spec::B>)
 #pragma unroll
       for (const TensorMap *map : mapB)
         prefetchMap(map);

@@ -146,9 +146,11 @@ private:
       const unsigned ahead = ring.index * (kStageBytes<Config> / 16);
       const unsigned a = firstA + ahead, b = firstB + ahead;
       ring.awaitFull();
-      // cp.async writes through the generic proxy. The fence is here because
+      // Threads write through the generic proxy. The fence is here because
       // the producer could issue one only by waiting for its copies.
-      if constexpr (Term::kThreadsCopy && Config::kGatherFence)
+      if constexpr (Spec::B::kDecoded)
+        fenceAsyncProxy();
+      else if constexpr (Term::kThreadsCopy && Config::kGatherFence)
         if (Term::kGathers || steps == 1)
           fenceAsyncProxy();
       beginWgmmas();
@@ -188,7 +190,10 @@ __device__ inline void wgmmaGemm(const Body &body, const Outputs &outputs,
       Config::kRagged != Ragged::K && Config::kTileM <= 128 &&
       sizeof...(Terms) == 1 &&
       ((Terms::Spec::A::kKContiguous && !Terms::Spec::B::kGathered) && ...);
-  constexpr int kProducerRegisters = !kThreadsCopy || kCopiesLittle ? 40 : 72;
+  constexpr bool kDecodes = (Terms::Spec::B::kDecoded || ...);
+  constexpr int kProducerRegisters = kDecodes                         ? 104
+                                     : !kThreadsCopy || kCopiesLittle ? 40
+                                                                      : 72;
   constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
 
   const SharedMemory<Config> memory;

@@ -61,6 +61,12 @@ struct Barrier {
         "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address)
         : "memory");
   }
+  /// The same, and it also releases what this thread has stored.
+  __device__ void arriveAfterCopiesAndStores() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address)
+                 : "memory");
+    arriveIf(true);
+  }
   /// Waits for the end of the phase with this parity. The first phase is even,
   /// and on a new barrier an odd one counts as just ended.
   __device__ void await(unsigned parity) const {
