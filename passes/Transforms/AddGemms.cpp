@@ -95,7 +95,7 @@ static bool addGemms(AddOp sum) {
       continue;
     if (MatmulOp host = findHost(rest, narrow)) {
       moveIntoHost(narrow, scales, host);
-      sum.replaceAllUsesWith(rest);
+      sum.replaceAllUsesWith(sum->getOperand(1 - side));
       sum.erase();
       return true;
     }
