@@ -3,7 +3,7 @@
 import torch
 
 import gradfuse.ops as ops
-from gradfuse import backend
+from gradfuse import backend, losses
 from gradfuse._devices import poll
 from gradfuse._function import Function
 from gradfuse._head import linear_cross_entropy
@@ -22,6 +22,7 @@ __all__ = [
     "jit",
     "linear_cross_entropy",
     "load",
+    "losses",
     "ops",
     "poll",
     "trace",

@@ -10,12 +10,13 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 import gradfuse
 from gradfuse._devices import find_autocast
 from gradfuse._inference import OPERATOR
 from gradfuse._native import Error
-from gradfuse._sizes import is_symbolic
+from gradfuse._sizes import fix_number, is_symbolic
 from gradfuse._types import spell_dtype
 
 Operand: TypeAlias = Tensor | float
@@ -37,6 +38,12 @@ _FLOAT_BITS = {  # Of infinity and of a NaN; the sign is the top bit.
 def opaque(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Has Dynamo record calls of `function` without reading it."""
     return torch.compiler.allow_in_graph(function)
+
+
+@opaque
+def refuse(message: str, *values: Any) -> Tensor:
+    """Raises from inside a traced function, where Dynamo would take a `raise` for its own fault."""
+    raise Error(message.format(*tree_map(fix_number, values)))
 
 
 def spell_integer(value: int) -> str:

@@ -174,7 +174,9 @@ class Expansion(TorchDispatchMode):
             self._scalars.add(node)
             return True
         if node.op == "get_attr":
-            is_small = example.numel() <= _MAX_CONSTANT_ELEMENTS and example.dtype in DTYPES.values()
+            is_small = (
+                example.numel() <= _MAX_CONSTANT_ELEMENTS and example.dtype in DTYPES.values()
+            )
             return not is_small or example.device != traced_device.get()
         if node.target is operator.getitem:
             return inputs[0] in self.on_host
@@ -187,7 +189,9 @@ class Expansion(TorchDispatchMode):
             level = self._last_random = max(level, self._last_random)  # They draw in order.
         self.on_host[node] = level
         computed = (self.values[each] for each in inputs if each in self.values)
-        flat = (x for each in computed for x in (each if isinstance(each, list | tuple) else [each]))
+        flat = (
+            x for each in computed for x in (each if isinstance(each, list | tuple) else [each])
+        )
         if not self._active.isdisjoint(inputs) or any(each.is_active for each in flat):
             self._active.add(node)
 
@@ -200,7 +204,11 @@ class Expansion(TorchDispatchMode):
             return
         token = traced_origin.set(find_origin(node, self._origin))
         try:
-            with torch.no_grad(), torch._C._DisableAutocast(), torch._C._AutoDispatchBelowAutograd():
+            with (
+                torch.no_grad(),
+                torch._C._DisableAutocast(),
+                torch._C._AutoDispatchBelowADInplaceOrView(),
+            ):
                 self.values[node] = self._expand(node)
         except Error as error:
             self.refusals[node] = error

@@ -135,7 +135,9 @@ class Host:
         example = provider.meta["val"]
         if (example.dtype, example.device) == (value.dtype, self._device):
             return self._make(provider)
-        return self._graph.call_method("to", (self._make(provider),), placement)
+        # Unlike `to`, this is traced also where Dynamo has noted the wrong type for an input.
+        copy = torch.ops.aten._to_copy.default
+        return self._graph.call_function(copy, (self._make(provider),), placement)
 
     def _catch_up(self, level: float) -> None:
         """Calls the ops of PyTorch's that a stage of this level may need."""

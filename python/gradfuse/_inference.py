@@ -97,9 +97,13 @@ class _Relations:
         return _infer(self._name, self._form, shape, types)
 
     def _search(self) -> dict[str, str]:
-        """Frees one size after another, each with the fewest multiples that must go with it."""
+        """Frees one size after another, each with the fewest multiples that must go with it.
+
+        First axes come first, since they are the likeliest to vary.
+        """
         units: dict[str, str] = {}
-        for unit, example in sorted(self._examples.items(), key=lambda each: each[1]):
+        rows = {sizes[0] for _, sizes in self._operands if sizes}
+        for unit, example in sorted(self._examples.items(), key=lambda x: (x[0] not in rows, x[1])):
             if unit in units:
                 continue
             multiples = [

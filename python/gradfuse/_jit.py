@@ -21,8 +21,9 @@ from gradfuse._autograd import Runner, check_kind
 from gradfuse._capture import Capture, Setup, is_capturing
 from gradfuse._devices import find_autocast
 from gradfuse._emit import traced_device
+from gradfuse._explain import explain_calls
 from gradfuse._function import Function, find_function
-from gradfuse._lowering import Request, find_symbolic_axes, lower
+from gradfuse._lowering import Lowered, Request, faking, find_symbolic_axes, lower
 from gradfuse._native import Error
 from gradfuse._step import Options, Program
 
@@ -79,9 +80,7 @@ def _call_outside_graph(function: Function, args: Any, kwargs: Any) -> Any:
 
 
 class _Traced(Function):
-    def __init__(
-        self, function: Callable[..., Any], dynamic: Dynamic, options: Options
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], dynamic: Dynamic, options: Options) -> None:
         called = function.forward if isinstance(function, torch.nn.Module) else function
         signature = inspect.signature(called)
         functools.update_wrapper(self, function, updated=())
@@ -197,6 +196,47 @@ class _Traced(Function):
             self._capture = Capture(self.__name__, self._origin, self._findings)
         return result
 
+    def _lower_only(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        use: Callable[[Lowered, list[Any]], str],
+    ) -> str | None:
+        """What `use` makes of a new trace and its fake inputs, if it has a graph. Nothing runs."""
+        tensors, found = self._name_tensors(args, kwargs), []
+        dynamic = self._choose_dynamic(tensors)
+        device = next((each.device for each in tensors.values()), None)
+
+        def compile_graph(graph: fx.GraphModule, fakes: list[Any], actual: list[Any]) -> Any:
+            lowered = lower(graph, fakes, self._make_request(tensors, dynamic, actual))
+            found.append(use(lowered, fakes))
+            raise Error("this only ends the call")
+
+        try:
+            Capture(name, self._origin, self._findings).run(
+                function, args, kwargs, lambda: Setup(compile_graph, dynamic, device)
+            )
+        except Error:
+            if not found:
+                raise
+        return found[0] if found else None
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Each kernel with its lines of Python, and what is saved, for a call with these arguments.
+
+        It compiles that call and does not run it, so it serves one that would run out of memory.
+        """
+
+        def describe(lowered: Lowered, fakes: list[Any]) -> str:
+            with faking(fakes):
+                lowered.host(*fakes)
+            return explain_calls([each.first for each in lowered.runners])
+
+        found = self._lower_only(self.__name__, self._function, args, kwargs, describe)
+        return found or explain_calls([])
+
     def _run_subgraph(self, graph: fx.GraphModule, *inputs: Any) -> Any:
         """Runs the part of a graph of torch.compile that came from this function."""
         request = Request(self.__name__, self._origin, self._options, self._findings, {})
@@ -262,7 +302,7 @@ def _make_example(value: Any) -> Any:
     """Floats require gradients, so that the IR can be differentiated by any of them."""
     if not isinstance(value, Tensor):
         return value
-    example = value.detach().requires_grad_(value.is_floating_point())
+    example = value.detach().requires_grad_(value.is_floating_point() and value.itemsize > 1)
     if isinstance(value, torch.nn.Parameter):
         return torch.nn.Parameter(example, example.requires_grad)
     return example
@@ -283,27 +323,17 @@ def trace(function: Function, /, *args: Any, **kwargs: Any) -> str:
     """
     if not isinstance(function, _Traced):
         raise TypeError(f"expected a function under gradfuse.jit, found {function!r}")
-    sources: list[bytes] = []
 
-    def compile_graph(graph: fx.GraphModule, fakes: list[Any], actual: list[Any]) -> Any:
-        runners = lower(graph, fakes, function._make_request(tensors, dynamic, actual)).runners
-        sources.extend(each.program.source for each in runners)
-        raise Error(f"{function.__name__}: expected a function that returns tensors")
+    def read_source(lowered: Lowered, _: object) -> str:
+        if not lowered.runners:
+            raise Error(f"{function.__name__}: expected a function that returns tensors")
+        return lowered.runners[0].program.source.decode()
 
     with torch.inference_mode(False), torch.enable_grad():
         args = tuple(map(_make_example, args))
         kwargs = {name: _make_example(each) for name, each in kwargs.items()}
-        tensors = function._name_tensors(args, kwargs)
-        dynamic = function._choose_dynamic(tensors)
-        device = next((each.device for each in tensors.values()), None)
         whole = functools.partial(_call_and_copy, function._function)
-        try:  # The backend raises, so that nothing runs.
-            Capture("trace", function._origin, function._findings).run(
-                whole, args, kwargs, lambda: Setup(compile_graph, dynamic, device)
-            )
-        except Error:
-            if not sources:
-                raise
-    if not sources:
+        source = function._lower_only("trace", whole, args, kwargs, read_source)
+    if source is None:
         raise Error(f"{function.__name__}: expected at least one tensor among the arguments")
-    return sources[0].decode()
+    return source

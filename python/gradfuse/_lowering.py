@@ -21,15 +21,16 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
 from gradfuse._amendments import Findings
-from gradfuse._autograd import Runner, check_kind
+from gradfuse._autograd import check_kind
 from gradfuse._emit import traced_device
 from gradfuse._expansion import Expansion, is_number, is_view
+from gradfuse._explain import Site
 from gradfuse._functional import functionalize
 from gradfuse._host import Host
 from gradfuse._inference import OPERATOR, RULE
 from gradfuse._native import Error
 from gradfuse._origins import RANDOM_INPUT, Origin, find_origin, locate
-from gradfuse._sizes import Sizes, fix_number, get_example, is_symbolic
+from gradfuse._sizes import Sizes, fix_number, get_example, is_same, is_symbolic
 from gradfuse._stages import PRODUCTS, Stage, find_followed, plan_stages
 from gradfuse._step import Options
 from gradfuse._types import DTYPES
@@ -38,6 +39,9 @@ from gradfuse._writer import SizesChanged, Writer, Written
 
 # An input's position, and one of its axes.
 Axis = tuple[int, int]
+
+# Dynamo fixes a size of 0 or 1, and so one of 2 that a shift by one position leaves at 1.
+_LEAST_FREE_SIZE = 3
 
 
 class Request(NamedTuple):
@@ -67,7 +71,7 @@ class Leftover(NamedTuple):
 class Lowered(NamedTuple):
     # Takes and gives what the captured graph does.
     host: Callable[..., Sequence[Any]]
-    runners: list[Runner]
+    runners: list[Site]
     leftovers: list[Leftover]
 
 
@@ -137,11 +141,15 @@ class _Lowering:
         self._active = [traced.inputs[at] for at in tensors if self._inputs[at].requires_grad]
         results = [*traced.results, *traced.changed.values()]
         followed = find_followed(results, traced.recorded)
-        self._expansion = Expansion(request.origin, self._active if traced.recorded else (), followed)
+        self._expansion = Expansion(
+            request.origin, self._active if traced.recorded else (), followed
+        )
         for node in list(traced.module.graph.nodes)[:-1]:
             self._expansion.add(node, node in results)
         self._check_refusals()
-        weights = {traced.inputs[at] for at in tensors if isinstance(inputs[at], torch.nn.Parameter)}
+        weights = {
+            traced.inputs[at] for at in tensors if isinstance(inputs[at], torch.nn.Parameter)
+        }
         self._stages = plan_stages(self._expansion, results, weights)
 
     def _check_refusals(self) -> None:
@@ -175,8 +183,13 @@ class _Lowering:
         lengths = {x for n in others if is_symbolic(n) for x in n.node.expr.free_symbols}
         for op in (x for stage in self._stages for x in stage.ops if x.name in PRODUCTS):
             weight = op.operands[1].shape
-            for size in {"matmul": (), "linear": weight[-1:]}.get(op.name, weight):
+            static: dict[str, Sequence[Any]] = {"matmul": (), "linear": weight[-1:]}
+            for size in static.get(op.name, weight):
                 fix_number(size)
+            # `jit` guesses that a weight's rows vary if they are as many as the tokens.
+            is_guess = op.name == "linear" and not self._request.is_exact and self._request.dynamic
+            if is_guess and not any(is_same(weight[0], n) for n in op.operands[0].shape):
+                fix_number(weight[0])
             for size in (*op.operands[0].shape[-1:], *weight[-2:]):
                 if is_symbolic(size) and lengths.isdisjoint(size.node.expr.free_symbols):
                     fix_number(size)
@@ -216,14 +229,14 @@ class _Lowering:
     def _check_dynamic(self) -> None:
         request = self._request
         sizes = (get_example(self._inputs[at].shape[axis]) for at, axis in request.dynamic)
-        if not request.is_exact or min(sizes, default=0) < 2:
+        if not request.is_exact or min(sizes, default=0) < _LEAST_FREE_SIZE:
             return
         for at, axis in sorted(request.dynamic - _find_varying(self._inputs)):
             raise Error(
                 f"{request.name}: {f'axis {axis}' if axis else 'the first axis'} of "
-                f"'{self._names[at]}' cannot vary, since the function needs its size as a constant, "
-                "or pairs it with a static one. Change dynamic=[...]; an empty list compiles for "
-                "each shape."
+                f"'{self._names[at]}' cannot vary, since the function needs its size as a "
+                "constant, or pairs it with a static one. Change dynamic=[...]; an empty list "
+                "compiles for each shape."
             )
 
     def lower(self) -> Lowered:
@@ -231,7 +244,7 @@ class _Lowering:
         host = Host(self._traced, self._expansion, self._active, traced_device.get())
         reads, runners = list(request.findings.reads.values()), []
         for stage, (names, written) in zip(self._stages, self._write(), strict=True):
-            runners.append(Runner(written.program, reads=reads))
+            runners.append(Site(written.program, reads))
             host.add_stage(stage, list(names), written.carrier, runners[-1])
         function = host.finish()
         self._check_dynamic()

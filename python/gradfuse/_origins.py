@@ -20,11 +20,14 @@ Origin: TypeAlias = tuple[str, int]
 RANDOM_INPUT = "random_value_"
 
 _LIBRARIES = tuple(f"{Path(each.__file__ or '').parent}/" for each in (gradfuse, torch))
+# Its heads are written as a user's would be.
+_EXAMPLES = f"{_LIBRARIES[0]}losses.py"
 
 
 def choose_origin(stack: Iterable[Origin], default: Origin) -> Origin:
     """The innermost line that is the user's."""
-    return [default, *(each for each in stack if not each[0].startswith(_LIBRARIES))][-1]
+    own = (each for each in stack if each[0] == _EXAMPLES or not each[0].startswith(_LIBRARIES))
+    return [default, *own][-1]
 
 
 def find_origin(node: fx.Node, default: Origin) -> Origin:

@@ -88,7 +88,11 @@ class Sizes:
             if isinstance(part, functions.FloorDiv) and part.args[0].is_Symbol:
                 symbol, by = part.args
                 known = self.divisors.get(symbol, 1)
-                if by.is_Integer and known % by and evaluate(sympy.Eq(functions.Mod(symbol, by), 0)):
+                if (
+                    by.is_Integer
+                    and known % by
+                    and evaluate(sympy.Eq(functions.Mod(symbol, by), 0))
+                ):
                     self.divisors[symbol] = math.lcm(known, int(by))
                     return True
         symbols = {x for each in parts or [x.expr for x in varying] for x in each.free_symbols}

@@ -23,17 +23,17 @@ from gradfuse._lowering import Leftover, Lowered, NeedsWholeFunctions, Request, 
 from gradfuse._origins import find_origin
 
 _NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool, int, float
-_SWITCHES = (
-    "_set_grad_enabled _enter_autocast _exit_autocast _enter_inference_mode _exit_inference_mode "
-    "set_autocast_enabled set_autocast_dtype set_autocast_cache_enabled "
-    "autocast_increment_nesting autocast_decrement_nesting clear_autocast_cache"
-).split()
+_SWITCHES = """
+    _set_grad_enabled _enter_autocast _exit_autocast _enter_inference_mode _exit_inference_mode
+    set_autocast_enabled set_autocast_dtype set_autocast_cache_enabled
+    autocast_increment_nesting autocast_decrement_nesting clear_autocast_cache
+""".split()  # noqa: SIM905
 # After these, what Dynamo has noted of a node's value is not true of all its uses.
-_UNCUTTABLE = (
-    "detach_ squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ resize_ resize_as_ as_strided_ "
-    "set_ _vmap_increment_nesting _grad_increment_nesting _jvp_increment_nesting enter_dual_level "
-    "_enter_inference_mode"
-).split()
+_UNCUTTABLE = """
+    detach_ squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ resize_ resize_as_ as_strided_
+    set_ _vmap_increment_nesting _grad_increment_nesting _jvp_increment_nesting enter_dual_level
+    _enter_inference_mode
+""".split()  # noqa: SIM905
 
 
 def _get_name(node: fx.Node) -> str:
@@ -109,7 +109,9 @@ class _Splitter:
             return True
         function = find_function(wrapper.args[0])
         findings = function._findings
-        return function._options != self._request.options or bool(findings.reads or findings.is_lazy)
+        return function._options != self._request.options or bool(
+            findings.reads or findings.is_lazy
+        )
 
     def _copy(self, node: fx.Node) -> fx.Node:
         if node not in self._copies:

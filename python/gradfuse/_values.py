@@ -43,6 +43,8 @@ class Value(Tensor):
         cls: Any, dtype: torch.dtype, shape: Sequence[Any], level: int, is_active: bool
     ) -> "Value":
         spell_dtype(dtype, "the elements")
+        if is_active and dtype.is_floating_point and dtype.itemsize == 1:
+            raise Error(f"{dtype} is only for storage, and cannot have a gradient: detach it")
         shape = [n if is_symbolic(n) else int(n) for n in shape]
         strides = [1] * len(shape)
         for axis in reversed(range(1, len(shape))):
@@ -93,8 +95,8 @@ def record(
     return list(op.results)
 
 
-def find_maker(x: Value, *names: str) -> Op | None:
-    return x.maker if x.maker and x.maker.name in names else None
+def find_maker(x: object, *names: str) -> Op | None:
+    return x.maker if isinstance(x, Value) and x.maker and x.maker.name in names else None
 
 
 def strip(x: Value, *names: str) -> Value:

@@ -46,7 +46,11 @@ for _op in _KEPT:
 
 def _keep(thread: int, op: Any, *args: Any, **kwargs: Any) -> Any:
     # If autocast is still on, it is for the op's parts.
-    if threading.get_ident() == thread and not find_autocast(args[0]) and _KEPT[op](*args, **kwargs):
+    if (
+        threading.get_ident() == thread
+        and not find_autocast(args[0])
+        and _KEPT[op](*args, **kwargs)
+    ):
         return _twins[op](*args, **kwargs)
     return op.decompose(*args, **kwargs)
 

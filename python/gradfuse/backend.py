@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from gradfuse._amendments import Findings
+from gradfuse._explain import FirstCall, explain_calls
 from gradfuse._guards import get_traced_code
 from gradfuse._lowering import Leftover, Request
 from gradfuse._native import Error
@@ -35,6 +36,11 @@ class GraphReport(NamedTuple):
     programs: int
     distinct_programs: int
     leftovers: list[Leftover]
+    calls: Sequence[FirstCall]
+
+    def explain(self) -> str:
+        """Each kernel with its lines of Python, and what is saved, at the first call's shapes."""
+        return f"{self}\n\n{explain_calls(self.calls)}"
 
     def __str__(self) -> str:
         lines = [
@@ -53,6 +59,9 @@ class Report(NamedTuple):
     @property
     def leftovers(self) -> list[Leftover]:
         return [each for graph in self.graphs for each in graph.leftovers]
+
+    def explain(self) -> str:
+        return "\n".join(each.explain() for each in self.graphs) or str(self)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.graphs)) or "gradfuse has compiled no graph"
@@ -125,6 +134,7 @@ def compile_graph(
 
     programs = [each.program for each in lowered.runners]
     counts = len(programs), len(set(programs))
-    _graphs.append(GraphReport(code.co_name, *origin, *counts, lowered.leftovers))
+    calls = [each.first for each in lowered.runners]
+    _graphs.append(GraphReport(code.co_name, *origin, *counts, lowered.leftovers, calls))
     _log.log(logging.WARNING if lowered.leftovers else logging.INFO, "gradfuse: %s", _graphs[-1])
     return lowered.host

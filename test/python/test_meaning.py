@@ -339,7 +339,7 @@ def test_a_parametrization_for_each_step_leaves_no_trace_behind(monkeypatch):
 
 def test_traces_are_dropped_once_there_are_many(monkeypatch, compilations):
     monkeypatch.setattr(gradfuse._jit, "_MAX_TRACES", 3)
-    fused = gradfuse.jit(lambda x: x * 1.75)
+    fused = gradfuse.jit(lambda x: x * 1.75, dynamic=[])
     for width in range(2, 6):
         assert torch.equal(fused(torch.ones(2, width)), torch.full((2, width), 1.75))
     steps = [weakref.ref(each) for each in compilations]

@@ -26,7 +26,7 @@ EXAMPLES = {
 def parse_types(text):
     return [
         (tuple(None if size == "?" else int(size) for size in sizes.split("x")[:-1]), DTYPES[type])
-        for sizes, type in re.findall(r"tensor<((?:[?\d]+x)*)(\w+)>", text)
+        for sizes, type in re.findall(r"tensor<((?:[?\d]+x)*)(\w+)[,>]", text)
     ]
 
 
@@ -49,7 +49,7 @@ def test_each_op_infers_the_types_of_its_example(name):
     options = parse_attributes(example["body"])
     if name in ("reshape", "broadcast"):
         options["shape"] = expected[0][0]
-    if name in ("cast", "linear"):
+    if name in ("cast", "linear", "matmul"):
         options["dtype"] = expected[0][1]
 
     op = getattr(ops, name)
@@ -58,9 +58,12 @@ def test_each_op_infers_the_types_of_its_example(name):
         values = [a, b, c, d][: len(operands)]
         return op(*([values] if name == "concat" else values), **options)
 
-    dynamic = [arg for arg, (shape, _) in zip("abcd", operands, strict=False) if None in shape]
+    dynamic = {
+        arg: [axis for axis, size in enumerate(shape) if size is None]
+        for arg, (shape, _) in zip("abcd", operands, strict=False)
+    }
     # Slots are twice as many as tokens.
-    rows = {"moe_gather": [2, 4, 2], "moe_combine": [4, 2, 4, 2]}.get(name, [2] * 4)
+    rows = {"moe_gather": [3, 6, 3], "moe_combine": [6, 3, 6, 3]}.get(name, [3] * 4)
     tensors = [
         torch.zeros([size or count for size in shape], dtype=type)
         for (shape, type), count in zip(operands, rows, strict=False)
@@ -188,14 +191,25 @@ def test_pickling():
 
 
 def test_an_axis_that_cannot_be_dynamic_is_compiled_for_each_size():
-    def gram(x):
-        return x @ x.T
+    def add_rows(x):
+        return sum(x.unbind())
 
-    fused = gradfuse.jit(gram)
+    fused = gradfuse.jit(add_rows)
     for rows in (4, 5):
-        assert_same_step(fused, gram, [leaf(rows, 3)])
+        assert_same_step(fused, add_rows, [leaf(rows, 3)])
     with pytest.raises(gradfuse.Error, match=r"first axis of 'x' cannot vary.*dynamic=\["):
-        gradfuse.jit(gram, dynamic=["x"])(leaf(4, 3))
+        gradfuse.jit(add_rows, dynamic=["x"])(leaf(4, 3))
+
+
+@pytest.mark.parametrize(("dynamic", "count"), [({"x": [0, -2]}, 1), (None, 2), (["x"], 3)])
+def test_any_axis_can_be_dynamic(dynamic, count, compilations):
+    def gram(x):
+        return (x @ x.mT).tril()[:, 1:].flatten(0, 1).cumsum(-1)
+
+    fused = gradfuse.jit(gram, dynamic=dynamic)
+    for shape in [(3, 5), (4, 6), (5, 9), (6, 9)]:
+        assert_same_step(fused, gram, [leaf(*shape, 8)])
+    assert len(compilations) == count
 
 
 def test_a_dynamic_size_is_a_number(compilations):

@@ -70,7 +70,9 @@ def _take(x: Tensor, axis: int, index: Tensor) -> Tensor:
     axis %= x.ndim
     taken = _gather_with(ops.embedding, x.movedim(axis, 0), index)
     count = index.ndim
-    return taken.permute(*range(count, count + axis), *range(count), *range(count + axis, taken.ndim))
+    return taken.permute(
+        *range(count, count + axis), *range(count), *range(count + axis, taken.ndim)
+    )
 
 
 def _as_vector(x: Tensor) -> Tensor:
@@ -329,9 +331,9 @@ rule("scatter_add.default")(functools.partial(_scatter_with, True))
 
 def _take_largest(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Along the last axis. Small integers are ranked as floats."""
-    if not x.is_floating_point():
-        if (bound := find_bound(x)) is None or get_example(bound) > 2**24 or not bound <= 2**24:
-            raise Error(f"only floats, and integers of a known range, can be ranked: {x.dtype}")
+    bound = 0 if x.is_floating_point() else find_bound(x)
+    if bound is None or get_example(bound) > 2**24 or not bound <= 2**24:
+        raise Error(f"only floats, and integers of a known range, can be ranked: {x.dtype}")
     values, indices = ops.top_k(x if x.is_floating_point() else x.float(), count)
     return convert(values, x.dtype), indices.long()
 

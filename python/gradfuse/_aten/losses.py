@@ -45,7 +45,9 @@ def _soft_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
 
 
 @rule("binary_cross_entropy")
-def _binary_entropy(x: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN) -> Tensor:
+def _binary_entropy(
+    x: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN
+) -> Tensor:
     """PyTorch limits the logarithms, and apart from that the divisor in the gradient."""
     p, target = x.float(), target.float()
     logs = p.log(), (-p).log1p()
@@ -101,7 +103,9 @@ def _pick_losses(
     is_live = target != ignored
     labels, rows = ops.select(is_live, target, 0), x.movedim(min(1, x.ndim - 1), -1)
     picked = ops.take_along(rows, labels.unsqueeze(-1)).squeeze(-1).float()
-    weights = ops.select(is_live, 1.0 if weight is None else ops.embedding(weight.float(), labels), 0.0)
+    weights = ops.select(
+        is_live, 1.0 if weight is None else ops.embedding(weight.float(), labels), 0.0
+    )
     terms = ops.select(is_live, -picked * weights, 0)
     if reduction == _MEAN:
         return convert(terms.sum() / weights.sum(), x.dtype), None

@@ -23,7 +23,21 @@ def _apply_to_floats(name: str, x: Tensor) -> Tensor:
     return getattr(ops, name)(as_float(x))
 
 
-for _name in "exp exp2 expm1 log log1p sqrt rsqrt sin cos tanh erf sigmoid silu".split():
+for _name in [
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log1p",
+    "sqrt",
+    "rsqrt",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "sigmoid",
+    "silu",
+]:
     rule(f"{_name}.default")(functools.partial(_apply_to_floats, _name))
 rule("where.self")(ops.select)
 
@@ -63,7 +77,6 @@ rule("sub")(functools.partial(_add_scaled, ops.sub))
 rule("rsub")(lambda rhs, lhs, alpha=1: _add_scaled(ops.sub, lhs, rhs, alpha))
 rule("neg")(lambda x: ops.neg(x) if x.is_floating_point() else ops.sub(0, x))
 rule("abs")(lambda x: ops.abs(x) if x.is_floating_point() else x.maximum(-x))
-rule("reciprocal")(lambda x: _divide(1, x))
 
 
 @rule("floor_divide")
@@ -95,6 +108,7 @@ def _divide(lhs: Operand, rhs: Operand, rounding_mode: str | None = None) -> Ten
     return ops.select((lhs < 0) == (rhs < 0), size, -size)
 
 
+rule("reciprocal")(lambda x: _divide(1, x))
 rule("remainder")(lambda lhs, rhs: ops.sub(lhs, _divide_down(lhs, rhs) * rhs))
 
 
@@ -187,12 +201,13 @@ def _apply_logic(function: Rule, accept: Rule, *operands: Operand) -> Tensor:
     return function(*(_as_mask(accept(each)) for each in operands))
 
 
-for _name, _function in {
+_LOGIC: dict[str, Rule] = {
     "and": lambda lhs, rhs: ops.select(lhs, rhs, False),
     "or": lambda lhs, rhs: ops.select(lhs, True, rhs),
     "xor": lambda lhs, rhs: ops.select(lhs, ~rhs, rhs),
     "not": lambda mask: ops.select(mask, False, True),
-}.items():
+}
+for _name, _function in _LOGIC.items():
     rule(f"logical_{_name}")(functools.partial(_apply_logic, _function, _as_mask))
     rule(f"bitwise_{_name}")(functools.partial(_apply_logic, _function, _require_mask))
 

@@ -50,8 +50,8 @@ def _multiply_batch(lhs: Tensor, rhs: Tensor, dtype: torch.dtype | None = None) 
     for source, merged in zip(sources, (lhs, rhs), strict=True):
         if source.ndim > 3 and is_same_shape(source.shape[-2:], merged.shape[1:]):
             pairs = zip(sources, (lhs, rhs), strict=True)
-            parts = [x.view([*source.shape[:-2], *y.shape[1:]]) for x, y in pairs]
-            return _multiply(*parts, dtype).view(*lhs.shape[:2], rhs.shape[2])
+            left, right = (x.view([*source.shape[:-2], *y.shape[1:]]) for x, y in pairs)
+            return _multiply(left, right, dtype).view(*lhs.shape[:2], rhs.shape[2])
     return _multiply(lhs, rhs, dtype)
 
 
@@ -65,7 +65,9 @@ def _scale_and_add(bias: Tensor, product: Tensor, beta: Any = 1, alpha: Any = 1)
     product = product if is_same(alpha, 1) else product * alpha
     if is_same(beta, 0):
         return replace(bias, convert(product, bias.dtype))
-    return convert(product + (bias.float() if is_same(beta, 1) else bias.float() * beta), bias.dtype)
+    return convert(
+        product + (bias.float() if is_same(beta, 1) else bias.float() * beta), bias.dtype
+    )
 
 
 @rule("linear")
@@ -141,8 +143,11 @@ def _attend(
             x if x.shape[-3] == groups else x.repeat_interleave(groups // x.shape[-3], -3)
             for x in (key, value)
         )
-        grouped = [None if x is None else _group_heads(x, groups) for x in (query, key, value, mask)]
-        return _attend(*grouped, dropout, is_causal, scale).flatten(-4, -3)
+        grouped = [
+            None if x is None else _group_heads(x, groups) for x in (query, key, value, mask)
+        ]
+        query, key, value, mask = grouped
+        return _attend(query, key, value, mask, dropout, is_causal, scale).flatten(-4, -3)
 
     scores = ops.matmul(query, key, transpose_rhs=True, dtype=torch.float32)
     scores = scores * (1 / math.sqrt(max(width, 1)) if scale is None else scale)

@@ -38,7 +38,9 @@ def _reduce_rows(op: Rule, x: Tensor, axes: Any, keep: bool) -> Tensor:
     others = [axis for axis in range(x.ndim) if axis not in chosen]
     rows = x.permute([*others, *chosen]).view([*(x.shape[a] for a in others), _count(x, axes)])
     reduced = op(rows)
-    return reduced.view([1 if a in chosen else n for a, n in enumerate(x.shape)]) if keep else reduced
+    return (
+        reduced.view([1 if a in chosen else n for a, n in enumerate(x.shape)]) if keep else reduced
+    )
 
 
 def _choose_sum_type(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
