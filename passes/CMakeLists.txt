@@ -62,6 +62,7 @@ add_library(gradfuse_passes STATIC
   Transforms/SetOptions.cpp
   Transforms/Simplify.cpp
   Transforms/SinkGathers.cpp
+  Transforms/SinkTransposes.cpp
   Transforms/SizeSolver.cpp
   Transforms/TileRows.cpp
   Transforms/WideRegion.cpp)

@@ -137,6 +137,15 @@ def AddGemmsPass : GF_Pass<"gf-add-gemms", Sized> {
   }];
 }
 
+def SinkTransposesPass : GF_Pass<"gf-sink-transposes", Sized> {
+  let summary = "Transpose heads after their norms and rotations, where attention reads them in place";
+  let description = [{
+    It moves a transpose that keeps the last axis past pointwise ops, and past slices,
+    concatenations and reductions along that axis, if it then reaches a matrix of a chain.
+    It leaves a function with a backward as it is.
+  }];
+}
+
 def JoinGemmsPass : GF_Pass<"gf-join-gemms", Sized> {
   let summary = "Make one GEMM of those that share a weight's columns out";
   let description = [{
@@ -393,7 +402,8 @@ def GroupRowsPass : GF_Pass<"gf-group-rows",
   let summary = "Put the rest in row fusions, and order all kernels";
   let description = [{
     Row reductions, top-k, scatters and materialised values share a fusion while
-    each row needs only itself.
+    each row needs only itself. A value that needs no other kernel is stored as late as it can
+    be, by any kernel near there that has the same rows.
   }];
 }
 

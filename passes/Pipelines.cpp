@@ -40,6 +40,7 @@ static void buildRegroupPipeline(OpPassManager &manager) {
   manager.addPass(createChainGemmsPass());
   manager.addPass(createExpandCompositesPass({.keepRules = true}));
   manager.addPass(createAddGemmsPass());
+  manager.addPass(createSinkTransposesPass());
 }
 
 static void buildLowerPipeline(OpPassManager &manager) {

@@ -241,8 +241,9 @@ def GFK_ChainOp : GFK_Op<"chain", [HasParent<"KernelOp">, AttrSizedOperandSegmen
     output. They have one element type, to which `rnd` rounds. `start` takes a
     batch and a repeat, and yields an i64 for each matrix: the offset of its first
     element. `row_strides` and `widths` count each matrix's elements. All three are
-    multiples of 8, and a width is from 8 to 256. The one or two `outputs` are
-    dense, and each is f32 or of the matrices' type.
+    multiples of 8, and a width is from 8 to 256. Each of the one or two `outputs` is f32 or
+    of the matrices' type. For each, `start` also yields the offset of the batch's first row, and the
+    stride of its rows.
 
     `weights` takes a batch, a repeat, a row, a column and the scores. It yields
     each output's weight, may load and report, and stores nothing.

@@ -239,10 +239,11 @@ static StringRef findBrokenRule(ChainOp op) {
   if (const StringRef broken = findBrokenTensorRule(op); !broken.empty())
     return broken;
   Builder builder(op.getContext());
-  if (!hasShape(op.getStart(), 2, op.getMatrices().size()) ||
+  if (!hasShape(op.getStart(), 2,
+                op.getMatrices().size() + 2 * op.getOutputs().size()) ||
       !yieldsOnly(op.getStart(), builder.getI64Type()))
     return "'start' to take a batch and a repeat, and to yield an i64 for each "
-           "matrix";
+           "matrix and two for each output";
   if (!hasShape(op.getWeights(), 4 + op.getNumScores(),
                 op.getOutputs().size() + op.hasSoftmax()) ||
       !yieldsOnly(op.getWeights(), builder.getF32Type()))

@@ -447,7 +447,9 @@ void KernelRunner::runChainRow(ChainOp op, int64_t batch, int64_t row) {
     if (evaluate(op.getN()) != 0)
       divisor = totals[1].real;
   }
+  const Scalars starts = call(op.getStart(), {integer(batch), integer(0)});
   for (auto [number, output] : llvm::enumerate(op.getOutputs())) {
+    const Scalar *layout = &starts[op.getMatrices().size() + 2 * number];
     const size_t matrix = size_t{2} * op.getNumScores() + number;
     const Value values = op.getMatrices()[matrix];
     std::vector<double> sums(op.getWidths()[matrix]);
@@ -459,7 +461,8 @@ void KernelRunner::runChainRow(ChainOp op, int64_t batch, int64_t row) {
         sums[k] += weight * element(values, term.offsets[number] + k).real;
     }
     for (const int64_t k : llvm::seq(std::ssize(sums)))
-      element(output, place * std::ssize(sums) + k).real = sums[k] / divisor;
+      element(output, layout[0].integer + row * layout[1].integer + k).real =
+          sums[k] / divisor;
   }
 }
 

@@ -523,7 +523,8 @@ plan::LaunchInfo countChainCost(ChainOp op, const KernelContext &context) {
     cost.bytesRead =
         cost.bytesRead +
         min(elements, countWhole(tensor, context)) * getElementBytes(tensor);
-  for (const Value tensor : op->getOperands().drop_front(starts.size()))
+  for (const Value tensor :
+       op->getOperands().drop_front(op.getMatrices().size()))
     cost.bytesWritten = cost.bytesWritten +
                         countWhole(tensor, context) * getElementBytes(tensor);
   SizeExpr twiceArea = m * n * 2;

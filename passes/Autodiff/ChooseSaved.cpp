@@ -1,4 +1,5 @@
 // Decides which forward values backward is handed and which it computes again.
+#include "dialect/Graph/Builder.h"
 #include "passes/Passes.h"
 #include "passes/Support/Forms.h"
 #include "passes/Support/Heads.h"
@@ -23,6 +24,7 @@ public:
   void run();
 
 private:
+  void readChainsAsStored();
   void findForcedRecomputation();
   bool isRecomputable(Operation *op) const;
   int64_t getCost(Value value) const;
@@ -35,6 +37,8 @@ private:
   /// What gf.recompute asks for: ops to run again, and values not to keep.
   DenseSet<Operation *> forcedOps;
   DenseSet<Value> neverSaved;
+  /// The transposes that a chain stores in place of its result.
+  DenseSet<Operation *> storedByChains;
   /// From forward's values to backward's.
   IRMapping available;
 };
@@ -51,6 +55,8 @@ static bool widensItsInput(MatmulOp gemm) {
 bool Chooser::isRecomputable(Operation *op) const {
   if (forcedOps.contains(op))
     return true;
+  if (storedByChains.contains(op))
+    return false;
   const auto isElsewhere = [&](Operation *user) {
     return !haveSameOrigin(op, user) &&
            !user->hasTrait<OpTrait::IsTerminator>();
@@ -64,6 +70,21 @@ bool Chooser::isRecomputable(Operation *op) const {
   // Reductions and picks are small to keep, and read much to compute again.
   return isa<ConstantOp>(op) ||
          (isElemental(op) && !hasReducer(op) && !isa<GatherAlongOp>(op));
+}
+
+void Chooser::readChainsAsStored() {
+  OpBuilder builder = OpBuilder::atBlockBegin(&pair.getBackward());
+  for (Operation &op : pair.getForward()) {
+    const TransposeOp transpose =
+        isChain(&op) ? findStoredTranspose(op.getResult(0)) : nullptr;
+    if (!transpose)
+      continue;
+    storedByChains.insert(transpose);
+    GraphBuilder g(builder, transpose);
+    pair.save(op.getResult(0))
+        .replaceAllUsesWith(undoTranspose(
+            g, transpose, pair.save(transpose->getResult(0)), op.getResult(0)));
+  }
 }
 
 void Chooser::findForcedRecomputation() {
@@ -100,8 +121,11 @@ int64_t Chooser::getCost(Value value) const {
   if (neverSaved.contains(value) && !isMarkedSaved(value))
     return ValueCut::kNever;
   // Between equals, keep what a kernel writes to memory in any case.
-  const bool isWritten = value.getDefiningOp()->hasTrait<Sorts>();
-  return getTypicalBytes(value) * (isWritten ? 15 : 16);
+  Operation *op = value.getDefiningOp();
+  const bool isCopy = isa<TransposeOp>(op) && !storedByChains.contains(op);
+  return getTypicalBytes(value) * (op->hasTrait<Sorts>() ? 15
+                                   : isCopy              ? 17
+                                                         : 16);
 }
 
 llvm::SetVector<Value> Chooser::chooseSaved() {
@@ -167,6 +191,7 @@ void Chooser::noteSavedRows(MatmulOp gemm, const DenseSet<Value> &saved) {
 }
 
 void Chooser::run() {
+  readChainsAsStored();
   pair.prune();
   findForcedRecomputation();
   SmallVector<Value> saved = chooseSaved().takeVector();

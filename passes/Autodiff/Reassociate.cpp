@@ -360,14 +360,29 @@ void Reassociator::moveDotBeforeGemms(const Dot &dot) {
 
 // rnd(A B) + rnd(C D) = A B + C D, which fusion makes one GEMM.
 static void mergeGemmSums(AccumulateOp sum) {
-  SmallVector<OpOperand *> gemms;
-  for (OpOperand &term : sum->getOpOperands())
-    if (term.get().hasOneUse() &&
-        stripConverts(term.get()).getDefiningOp<MatmulOp>())
-      gemms.push_back(&term);
-  if (gemms.size() > 1)
-    for (OpOperand *term : gemms)
-      term->set(stripConverts(term->get()));
+  SmallVector<OpOperand *> terms;
+  SmallVector<Value> gemms;
+  for (OpOperand &term : sum->getOpOperands()) {
+    const Value gemm = stripConverts(stripReshapes(stripConverts(term.get())));
+    if (!term.get().hasOneUse() || !gemm.getDefiningOp<MatmulOp>() ||
+        (!gemms.empty() && gemm.getType() != gemms.front().getType()))
+      continue;
+    terms.push_back(&term);
+    gemms.push_back(gemm);
+  }
+  if (gemms.size() < 2)
+    return;
+  if (getSizes(gemms.front()) == getSizes(sum.getResult())) {
+    for (auto [term, gemm] : llvm::zip_equal(terms, gemms))
+      term->set(gemm);
+    return;
+  }
+  OpBuilder builder(sum);
+  GraphBuilder g(builder, sum);
+  terms.front()->set(
+      g.reshape(g.accumulate(gemms, g.f32()), getSizes(sum.getResult())));
+  for (OpOperand *term : llvm::reverse(ArrayRef(terms).drop_front()))
+    sum->eraseOperand(term->getOperandNumber());
 }
 
 void Reassociator::run() {
@@ -409,7 +424,7 @@ void Reassociator::run() {
       joinAdapter(dot, *adapter);
     moveDotBeforeGemms(dot);
   }
-  for (AccumulateOp sum : backward.getOps<AccumulateOp>())
+  for (AccumulateOp sum : llvm::to_vector(backward.getOps<AccumulateOp>()))
     mergeGemmSums(sum);
   // A dot may now use a GEMM that stood after it.
   sortTopologically(&backward);

@@ -226,6 +226,15 @@ void GemmGrouper::chooseStores(Group &group) const {
   });
 }
 
+/// Whether no kernel but its own follows `op`, as for a weight's gradient. It
+/// can then run at any later time.
+static bool isLeaf(Operation *op) {
+  return llvm::all_of(op->getUsers(), [](Operation *user) {
+    return user->hasTrait<OpTrait::IsTerminator>() ||
+           (isElemental(user) && user->hasOneUse() && isLeaf(user));
+  });
+}
+
 /// Also stores the operands of later GEMMs that do not depend on this one, but
 /// are computed from tiles that its epilogue loads anyway.
 void GemmGrouper::addSiblingStores(Group &group) const {
@@ -234,6 +243,12 @@ void GemmGrouper::addSiblingStores(Group &group) const {
   shape.back() = shape.back() / group.rootPieces.count;
   const auto isTiled = [](Operation *op) {
     return op && isElemental(op) && isa<PointwiseOpInterface, SliceOp>(op);
+  };
+  // The elemental users go on computing it.
+  const auto canWait = [&](Operation *user) {
+    const int own = stages.lookup(user);
+    return isa<MatmulOp>(user) ? own > stage || (own < stage && isLeaf(user))
+                               : isa<PointwiseOpInterface>(user);
   };
   llvm::SetVector<Value> near;
   const auto visit = [&](Value value) {
@@ -254,9 +269,8 @@ void GemmGrouper::addSiblingStores(Group &group) const {
         visit(user->getResult(0));
     if (materialized.contains(value) && isTiled(value.getDefiningOp()) &&
         !writers.contains(value) && getSizes(value) == shape &&
-        llvm::all_of(value.getUsers(), [&](Operation *user) {
-          return isa<MatmulOp>(user) && stages.lookup(user) > stage;
-        }))
+        llvm::any_of(value.getUsers(), llvm::IsaPred<MatmulOp>) &&
+        llvm::all_of(value.getUsers(), canWait))
       group.stores.insert(value);
   }
 }
@@ -385,7 +399,10 @@ void GemmGrouper::makeFusion(const Group &group, Operation *before) const {
   eraseDeadOps(*fusion.getBody());
   for (auto [value, result] : llvm::zip_equal(replaced, fusion.getResults()))
     value.replaceUsesWithIf(result, [&](OpOperand &use) {
-      return use.getOwner()->getParentOp() != fusion;
+      const bool isSibling = group.stores.contains(use.get()) &&
+                             !group.epilogue.contains(use.get());
+      return use.getOwner()->getParentOp() != fusion &&
+             (!isSibling || isa<MatmulOp>(use.getOwner()));
     });
 }
 

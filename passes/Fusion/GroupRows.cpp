@@ -32,6 +32,8 @@ struct Group {
   size_t position = 0;
   /// It cannot move later, to wait for a new member's inputs.
   bool isFixed = false;
+  /// It only stores what needs no other kernel.
+  bool isFree = true;
 };
 
 class RowGrouper {
@@ -46,6 +48,7 @@ private:
   std::optional<Size> getJoinedRows(const Group &group, Operation *member,
                                     const Loads &loads) const;
   Group &findRowKernel(Operation *member, const Loads &loads);
+  bool isFreeStore(Operation *op, const Loads &loads) const;
   void place(Operation *op);
   FusionOp makeFusion(const Group &group) const;
 
@@ -55,6 +58,8 @@ private:
   /// A kernel that has moved to the end leaves a null behind.
   SmallVector<Group *> order{nullptr};
   DenseMap<Value, Group *> writers;
+  /// The free stores that nothing has needed yet.
+  DenseSet<Operation *> postponed;
   /// The values that something other than their writer reads.
   DenseSet<Value> escaping;
 };
@@ -65,6 +70,16 @@ void RowGrouper::append(Group &group) {
   order[group.position] = nullptr;
   group.position = order.size();
   order.push_back(&group);
+}
+
+/// Such as one of a value that backward computes again.
+bool RowGrouper::isFreeStore(Operation *op, const Loads &loads) const {
+  auto store = dyn_cast<MaterializeOp>(op);
+  return store && !store.getUrgent() && options.acrossOps &&
+         llvm::all_of(llvm::make_first_range(loads), [](Value value) {
+           return isa<BlockArgument>(value) ||
+                  value.getDefiningOp<ConstantOp>();
+         });
 }
 
 /// The rows that `group` would have with `member` in it, if it can join.
@@ -90,7 +105,8 @@ std::optional<Size> RowGrouper::getJoinedRows(const Group &group,
   }
   const bool sameRows = group.rows == getNaturalRows(member);
   const auto fits = [&](Operation *op) { return fitsRows(op, rows); };
-  if ((follows || (sameRows && (sharesSource || rows == 1))) &&
+  if ((follows || (sameRows && (sharesSource || rows == 1 || group.isFree ||
+                                isFreeStore(member, loads)))) &&
       tensors <= options.target.maxKernelTensors && fits(member) &&
       (rows == group.rows || llvm::all_of(group.ops, fits)))
     return rows;
@@ -129,6 +145,9 @@ Group &RowGrouper::findRowKernel(Operation *member, const Loads &loads) {
 
 void RowGrouper::place(Operation *op) {
   const Loads loads = findLoads(op);
+  for (const Value value : llvm::make_first_range(loads))
+    if (postponed.erase(value.getDefiningOp()))
+      place(value.getDefiningOp());
   Group &group =
       isRowMember(op) ? findRowKernel(op, loads) : groups.emplace_back();
   if (!group.rows)
@@ -144,6 +163,7 @@ void RowGrouper::place(Operation *op) {
   }
   if (auto store = dyn_cast<MaterializeOp>(op))
     group.isFixed |= store.getUrgent();
+  group.isFree &= isFreeStore(op, loads);
   group.ops.push_back(op);
   group.numResults += op->getNumResults();
   for (const Value result : op->getResults())
@@ -193,11 +213,18 @@ FusionOp RowGrouper::makeFusion(const Group &group) const {
 }
 
 void RowGrouper::run() {
-  for (Operation &op : block.without_terminator())
-    if (!isElemental(&op) && !isa<ConstantOp>(op))
+  const DenseSet<Value> results(
+      llvm::from_range,
+      llvm::map_range(block.getTerminator()->getOperands(), stripReshapes));
+  for (Operation &op : block.without_terminator()) {
+    if (isElemental(&op) || isa<ConstantOp>(op))
+      continue;
+    if (isFreeStore(&op, findLoads(&op)) && !results.contains(op.getResult(0)))
+      postponed.insert(&op);
+    else
       place(&op);
-  for (const Value result : block.getTerminator()->getOperands())
-    escaping.insert(stripReshapes(result));
+  }
+  escaping.insert_range(results);
   SmallVector<Operation *> kernels;
   for (const Group *group : order)
     if (group)

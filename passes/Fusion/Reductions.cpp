@@ -111,10 +111,13 @@ Value ReductionLegalizer::reduceAxes(GraphBuilder &g, ReducerAttr reducer,
     const bool isShort = sizes[end - 1].isStaticAtMost(kMaxUnrolledTerms);
     const int64_t lowest = !isLast ? 0 : isShort ? 1 : end - 1;
     int64_t begin = end;
+    const auto adjoins = [&](int64_t axis) {
+      return getNumElements(
+                 ArrayRef(sizes).slice(axis + 1, begin - axis - 1)) == 1;
+    };
     do {
       begin = axes.consume_back();
-    } while (!axes.empty() && axes.back() == begin - 1 &&
-             axes.back() >= lowest);
+    } while (!axes.empty() && adjoins(axes.back()) && axes.back() >= lowest);
     const ArrayRef<Size> all = sizes;
     x = reduceMiddle(g, reducer, x,
                      {getNumElements(all.take_front(begin)),

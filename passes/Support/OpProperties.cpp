@@ -1,6 +1,9 @@
 #include "passes/Support/OpProperties.h"
 
+#include "dialect/Graph/Builder.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace mlir::gf {
 
@@ -133,6 +136,24 @@ Size getSharedRows(OpOperand &use) {
 bool isStridedView(Operation *op) {
   return op->hasTrait<View>() && isa<IndexingOpInterface>(op) &&
          !broadcasts(op);
+}
+
+TransposeOp findStoredTranspose(Value result) {
+  for (Operation *user : result.getUsers()) {
+    auto transpose = dyn_cast<TransposeOp>(user);
+    if (isa<ReshapeOp>(user) && isSameMatrixPosition(user->getOpOperand(0)))
+      transpose = findStoredTranspose(user->getResult(0));
+    if (transpose && keepsLastAxis(transpose))
+      return transpose;
+  }
+  return {};
+}
+
+Value undoTranspose(GraphBuilder &g, TransposeOp transpose, Value stored,
+                    Value result) {
+  return g.reshape(
+      g.transpose(stored, invertPermutationVector(transpose.getPermutation())),
+      getSizes(result));
 }
 
 void eraseIdentities(Operation *root,

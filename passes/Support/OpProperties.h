@@ -9,6 +9,8 @@
 
 namespace mlir::gf {
 
+class GraphBuilder;
+
 /// A reduction of at most this many terms is written out term by term.
 constexpr int64_t kMaxUnrolledTerms = 32;
 
@@ -69,6 +71,15 @@ inline bool broadcasts(Operation *op) {
 }
 /// Whether `op` only slices or reorders the axes of its operand.
 bool isStridedView(Operation *op);
+inline bool keepsLastAxis(TransposeOp op) {
+  return getRank(op) > 0 && op.getPermutation().back() == getRank(op) - 1;
+}
+/// A transpose of a chain's `result` that the chain can store in its place, or
+/// null. A reshape of the batch axes may stand between the two.
+TransposeOp findStoredTranspose(Value result);
+/// `result`, as a view of what `transpose` gave for it, which is `stored`.
+Value undoTranspose(GraphBuilder &g, TransposeOp transpose, Value stored,
+                    Value result);
 
 // Values
 

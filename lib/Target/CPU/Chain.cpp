@@ -127,7 +127,8 @@ void ChainEmitter::forColumns(
 void ChainEmitter::emitStart(Parameters given) {
   const SmallVector<Lanes> offsets = emitter.emitBlock(
       op.getStart().front(), {Lanes{given[0]}, Lanes{given[1]}});
-  for (auto [number, offset] : llvm::enumerate(offsets))
+  for (auto [number, offset] :
+       llvm::enumerate(ArrayRef(offsets).take_front(op.getMatrices().size())))
     ir.CreateStore(offset.value,
                    ir.CreateConstGEP1_64(ir.getInt64Ty(), given[2], number));
 }
@@ -229,7 +230,12 @@ void ChainEmitter::emitFinish(Parameters given) {
                                        module.getAddress(tensor), at),
                           llvm::Align(getElementBytes(tensor)));
   };
+  const SmallVector<Lanes> starts = emitter.emitBlock(
+      op.getStart().front(), {Lanes{given[0]}, Lanes{ir.getInt64(0)}});
   const auto finishRow = [&](size_t output, llvm::Value *row) {
+    const Lanes *layout = &starts[op.getMatrices().size() + 2 * output];
+    llvm::Value *first =
+        ir.CreateAdd(layout[0].value, ir.CreateMul(row, layout[1].value));
     llvm::Value *place = ir.CreateSub(row, begin);
     llvm::Value *number = ir.CreateAdd(
         ir.CreateMul(given[0], module.getSize(op.getM().getSize())), row);
@@ -250,8 +256,7 @@ void ChainEmitter::emitFinish(Parameters given) {
       llvm::Value *sums = ir.CreateAlignedLoad(
           unit, ir.CreateGEP(real, given[5], at), llvm::Align(sizeof(float)));
       write(ir.CreateFDiv(sums, ir.CreateVectorSplat(kWidthUnit, divisor)),
-            op.getOutputs()[output],
-            ir.CreateAdd(ir.CreateMul(number, width), i));
+            op.getOutputs()[output], ir.CreateAdd(first, i));
     });
   };
   for (const size_t output : llvm::seq(op.getOutputs().size()))

@@ -25,6 +25,8 @@ constexpr double kDrainCycles = 300; ///< From a tile's last wgmma to the next.
 constexpr double kRoomyBytes = 6, kShallowStages = 4, kShallowCost = 1.1;
 constexpr double kInstructionsPerOp = 1.5;
 constexpr double kInstructionsToDecode = 6; ///< For each element.
+/// The share of the cycles in which a lone warp can issue an instruction.
+constexpr double kIssueRate = 0.5;
 /// Up to this many columns, most of a wgmma tile would be padding.
 constexpr int64_t kNarrowColumns = 64;
 
@@ -147,7 +149,8 @@ double modelCycles(const GemmProblem &problem, const Gpu &gpu, const Tile &tile,
       .multiplying = steps * accumulators * tileK /
                          (peakRate(tile.loop, gpu) * tile.efficiency) +
                      (tile.loop == MainLoop::Wgmma ? kExposed : 1) * decoding,
-      .loading = steps * bytesFromL2(tile, grid, shared) / gpu.l2Bytes,
+      .loading = std::max(steps * bytesFromL2(tile, grid, shared) / gpu.l2Bytes,
+                          decoding / kIssueRate),
       .epilogueBytes = accumulators * bytesPerAccumulator,
       .epilogueInstructions = accumulators * kInstructionsPerOp *
                               (1 + 1.0 * problem.epilogueOps / problem.parts),
@@ -194,11 +197,13 @@ bool hasRoomForEpilogue(const Tile &tile, const GemmProblem &problem) {
           !problem.reducesRows);
 }
 
-/// Why a GPU that has wgmma does without it, given the plainest of its tiles.
-/// Empty if it does not.
-std::string whyNoWgmma(const GemmProblem &problem, const Tile &tile) {
-  if (std::string reason = whyUnfit(tile, problem); !reason.empty())
-    return reason;
+/// Why a GPU that has wgmma does without it. Empty if it does not.
+std::string whyNoWgmma(const GemmProblem &problem,
+                       std::span<const Tile> tiles) {
+  if (std::ranges::none_of(tiles, [&](const Tile &tile) {
+        return tile.loop == MainLoop::Wgmma && whyUnfit(tile, problem).empty();
+      }))
+    return whyUnfit(tiles.front(), problem);
   if (problem.n * problem.parts <= kNarrowColumns)
     return "it has only " + std::to_string(problem.n * problem.parts) +
            " columns";
@@ -248,7 +253,7 @@ std::vector<TileChoice> rankTiles(const GemmProblem &problem,
         hasRoomForEpilogue(tile, problem) && whyUnfit(tile, problem).empty())
       candidates.push_back(withBestSplit(problem, gpu, tile));
   const std::string noWgmma =
-      gpu.hasWgmma && tensorCores ? whyNoWgmma(problem, tiles.front()) : "";
+      gpu.hasWgmma && tensorCores ? whyNoWgmma(problem, tiles) : "";
   const MainLoop favoured = noWgmma.empty() ? MainLoop::Wgmma : MainLoop::Mma;
   std::ranges::sort(candidates, {}, [&](const Candidate &candidate) {
     return std::tuple(candidate.tile.loop != favoured, candidate.cycles,

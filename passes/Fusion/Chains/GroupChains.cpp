@@ -1,5 +1,6 @@
 // Puts each chain in a fusion, with its own copy of the scores and of all that
 // has an element for each of them.
+#include "dialect/Graph/Builder.h"
 #include "passes/Fusion/Chains/Chain.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -106,17 +107,32 @@ static void makeFusion(const Chain &chain) {
         });
     builder.clone(*op, inside)->setOperands(operands);
   }
-  SmallVector<Value> replaced;
-  for (Operation *weigh : chain.weighs)
-    llvm::append_range(replaced, weigh->getResults());
-  std::exchange(fusion, finishFusion(fusion, llvm::map_to_vector(
-                                                 replaced,
-                                                 [&](Value value) {
-                                                   return inside.lookup(value);
-                                                 })))
-      .erase();
-  for (auto [value, result] : llvm::zip_equal(replaced, fusion.getResults()))
-    value.replaceAllUsesWith(result);
+  SmallVector<std::pair<Value, TransposeOp>> replaced;
+  SmallVector<Value> yielded;
+  for (Operation *weigh : chain.weighs) {
+    for (const OpResult result : weigh->getResults()) {
+      TransposeOp transpose =
+          result.getResultNumber() == 0 ? findStoredTranspose(result) : nullptr;
+      replaced.emplace_back(result, transpose);
+      Value &own = yielded.emplace_back(inside.lookup(result));
+      if (!transpose)
+        continue;
+      GraphBuilder g(builder, transpose);
+      own = g.create<TransposeOp>(transpose.getType(),
+                                  g.reshape(own, getSizes(transpose.getX())),
+                                  transpose.getPermutation());
+    }
+  }
+  std::exchange(fusion, finishFusion(fusion, yielded)).erase();
+  builder.setInsertionPointAfter(fusion);
+  for (auto [old, stored] : llvm::zip_equal(replaced, fusion.getResults())) {
+    auto [value, transpose] = old;
+    GraphBuilder g(builder, value.getDefiningOp());
+    if (transpose)
+      transpose.replaceAllUsesWith(stored);
+    value.replaceAllUsesWith(
+        transpose ? undoTranspose(g, transpose, stored, value) : stored);
+  }
 }
 
 static LogicalResult groupChains(Block &block, const FusionOptions &) {

@@ -9,7 +9,8 @@ namespace {
 
 class ChainBuilder {
 public:
-  ChainBuilder(KernelBuilder &k, const Chain &chain);
+  /// `stored` has each result of the chain, or a transpose of it.
+  ChainBuilder(KernelBuilder &k, const Chain &chain, ArrayRef<Value> stored);
 
   void build(ArrayRef<MatrixView> views);
 
@@ -23,6 +24,7 @@ private:
 
   KernelBuilder &k;
   const Chain &chain;
+  SmallVector<Value> outputs, stats;
   /// The weights' batch axes, as those that the result has and those that it is
   /// summed over. Each has 1s in the places of the other.
   SmallVector<Size> kept, summed;
@@ -30,8 +32,10 @@ private:
 
 } // namespace
 
-ChainBuilder::ChainBuilder(KernelBuilder &k, const Chain &chain)
-    : k(k), chain(chain),
+ChainBuilder::ChainBuilder(KernelBuilder &k, const Chain &chain,
+                           ArrayRef<Value> stored)
+    : k(k), chain(chain), outputs(stored.take_front(chain.weighs.size())),
+      stats(stored.drop_front(chain.weighs.size())),
       kept(gf::getBatch(chain.weighs.front()->getResult(0))),
       summed(gf::getBatch(chain.getWeights())) {
   for (auto [own, whole] : llvm::zip_equal(kept, summed))
@@ -72,6 +76,23 @@ Value ChainBuilder::getElement(Value value, Value like, ArrayRef<Index> at) {
   return k.elementAt(value, own);
 }
 
+/// The offset of a batch's first row in `output`, and the stride of its rows.
+static std::array<Index, 2> locateOutput(IndexSpace &space, Value output,
+                                         const Index &batch) {
+  auto transpose = output.getDefiningOp<TransposeOp>();
+  const SmallVector<Size> sizes =
+      getSizes(transpose ? transpose.getX() : output);
+  const auto locate = [&](const Index &number, int64_t row) {
+    Coordinates at = space.delinearize(number, ArrayRef(sizes).drop_back(2));
+    at.append({row, 0});
+    Coordinates moved = at;
+    for (size_t axis = 0; transpose && axis < at.size(); ++axis)
+      moved[axis] = at[transpose.getPermutation()[axis]];
+    return space.linearize(moved, getSizes(output));
+  };
+  return {locate(batch, 0), locate(0, 1)};
+}
+
 SmallVector<Value> ChainBuilder::buildStarts(ArrayRef<MatrixView> views,
                                              ArrayRef<Index> at) {
   SmallVector<Value> starts;
@@ -82,6 +103,10 @@ SmallVector<Value> ChainBuilder::buildStarts(ArrayRef<MatrixView> views,
         k.toInteger(view.findStart(k.getSpace(), getBatch(like, at)),
                     IntegerType::get(op->getContext(), 64)));
   }
+  for (const Value output : outputs)
+    for (const Index &each : locateOutput(k.getSpace(), output, at[0]))
+      starts.push_back(
+          k.toInteger(each, IntegerType::get(output.getContext(), 64)));
   return starts;
 }
 
@@ -121,17 +146,17 @@ Value ChainBuilder::buildLive(ArrayRef<Condition> conditions,
 }
 
 void ChainBuilder::build(ArrayRef<MatrixView> views) {
-  SmallVector<Value> matrices, outputs, stats;
+  SmallVector<Value> matrices;
   SmallVector<int64_t> rowStrides, widths;
   for (const MatrixView &view : views) {
     matrices.push_back(k.getTensor(stripReshapes(view.base)));
     rowStrides.push_back(view.rowStride);
     widths.push_back(getNumColumns(view.matrices));
   }
-  for (Operation *weigh : chain.weighs)
-    for (const OpResult result : weigh->getResults())
-      (result.getResultNumber() == 0 ? outputs : stats)
-          .push_back(k.getTensor(result));
+  const auto getTensors = [&](ArrayRef<Value> values) {
+    return llvm::map_to_vector(values,
+                               [&](Value each) { return k.getTensor(each); });
+  };
 
   const Value weights = chain.getWeights();
   SmallVector<Size> extents{getNumElements(kept), getNumElements(summed),
@@ -145,9 +170,10 @@ void ChainBuilder::build(ArrayRef<MatrixView> views) {
     return size ? k.getSizeAttr(*size) : SizeAttr();
   };
   auto op = k.create<ChainOp>(
-      matrices, outputs, stats, rowStrides, widths, k.getSizeAttr(extents[0]),
-      k.getSizeAttr(extents[1]), k.getSizeAttr(extents[2]),
-      k.getSizeAttr(extents[3]), reach(support.before), reach(support.after));
+      matrices, getTensors(outputs), getTensors(stats), rowStrides, widths,
+      k.getSizeAttr(extents[0]), k.getSizeAttr(extents[1]),
+      k.getSizeAttr(extents[2]), k.getSizeAttr(extents[3]),
+      reach(support.before), reach(support.after));
   k.buildRegion(
       op.getStart(), ArrayRef(extents).take_front(2), {},
       [&](ArrayRef<Index> at, Block &) { return buildStarts(views, at); });
@@ -171,10 +197,16 @@ void ChainBuilder::build(ArrayRef<MatrixView> views) {
 FailureOr<BuiltKernel> buildChainKernel(FusionOp fusion,
                                         const Pitches &pitches) {
   const Chain chain = Chain::of(fusion);
-  SmallVector<Value> outputs;
+  const SmallVector<Value> outputs(fusion.getYielded());
+  SmallVector<OpResult> results;
   for (Operation *weigh : chain.weighs)
-    llvm::append_range(outputs, weigh->getResults());
-  if (!chain.fitsKernel() || !llvm::equal(outputs, fusion.getYielded()))
+    llvm::append_range(results, weigh->getResults());
+  const auto isStoredAs = [](OpResult result, Value output) {
+    return result == output ||
+           (result.getResultNumber() == 0 && output.getDefiningOp() &&
+            findStoredTranspose(result) == output.getDefiningOp());
+  };
+  if (!chain.fitsKernel() || !llvm::equal(results, outputs, isStoredAs))
     return fusion.emitOpError("expects one chain, and to yield its results");
   const auto isLoaded = [&](Value value) {
     return isInMemory(value) && value.getParentBlock() != fusion.getBody();
@@ -184,8 +216,8 @@ FailureOr<BuiltKernel> buildChainKernel(FusionOp fusion,
         "needs its chain's matrices in memory; run --gf-materialize first");
 
   KernelBuilder k(fusion, outputs, {}, isLoaded, pitches);
-  ChainBuilder(k, chain).build(
-      llvm::map_to_vector(chain.getMatrices(), [](OpOperand *use) {
+  ChainBuilder(k, chain, outputs)
+      .build(llvm::map_to_vector(chain.getMatrices(), [](OpOperand *use) {
         return MatrixView::of(use->get());
       }));
   for (OpOperand *use : chain.getMatrices())

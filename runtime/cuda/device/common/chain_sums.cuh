@@ -98,6 +98,8 @@ public:
   }
 
   __device__ __forceinline__ void store() {
+    ChainSources<Config> sources;
+    body.start(block.batch, 0, sources.starts);
 #pragma unroll
     for (int r = 0; r < kRowsHeld; ++r) {
       const int64 row = block.batch * chain.m + block.row + firstRow + 8 * r;
@@ -113,7 +115,7 @@ public:
         }
       }
       if (exists)
-        storeRow(r, row);
+        storeRow(r, sources.starts + Config::kMatrices + 2 * kPart);
     }
   }
 
@@ -174,13 +176,15 @@ private:
   }
 
   template <int kOutput = 0>
-  __device__ __forceinline__ void storeRow(int r, int64 row) const {
+  __device__ __forceinline__ void storeRow(int r,
+                                           const long long *layout) const {
     constexpr int kWidth = Value<kOutput>::kWidth;
+    const int64 first = layout[0] + (block.row + firstRow + 8 * r) * layout[1];
     void *output = chain.outputs[kPart + kOutput];
 #pragma unroll
     for (int j = 0; j < kWidth / 8; ++j) {
       const float *pair = sums[kOutput][r / 2] + 4 * j + r % 2 * 2;
-      const int64 offset = row * kWidth + columnOf(0) + 8 * j;
+      const int64 offset = first + columnOf(0) + 8 * j;
       if constexpr (Config::kIsWide[kPart + kOutput])
         storeRun<2>(static_cast<float *>(output) + offset, {pair[0], pair[1]});
       else
@@ -188,7 +192,7 @@ private:
                     {pair[0], pair[1]});
     }
     if constexpr (kOutput + 1 < kCount)
-      storeRow<kOutput + 1>(r, row);
+      storeRow<kOutput + 1>(r, layout + 2);
   }
 
   const Body &body;

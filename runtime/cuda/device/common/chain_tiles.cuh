@@ -5,7 +5,7 @@
 // Matrices are numbered as in `gfk.chain`. lib/Target/CUDA/ChainTiles.cpp
 // prints the `Config`. The `Body` has these members:
 //
-//     void start(int batch, int repeat, long long (&starts)[kMatrices]) const;
+//     void start(int batch, int repeat, long long *starts) const;
 //     struct Row;    // What the weights load for a row,
 //     struct Column; // and for a column.
 //     Row loadRow(int batch, int repeat, int row) const;
@@ -109,7 +109,8 @@ struct ChainMatrix {
 /// The matrices of one batch and repeat.
 template <class Config>
 struct ChainSources {
-  long long starts[Config::kMatrices];
+  /// After those of the matrices come each output's start and row stride.
+  long long starts[Config::kMatrices + 2 * Config::kOutputs];
 
   /// Starts to copy the left matrices, or all the others.
   template <bool kLeft, int kIndex = 0>

@@ -89,6 +89,9 @@ public:
   template <class Body>
   __device__ void advance(const Body &) {
     first = locate(0, 1);
+    // An address for each chunk would take more registers than there are, so
+    // this hides which of the two is constant.
+    asm volatile("" : "+r"(first.row), "+r"(first.run));
   }
 
 private:
