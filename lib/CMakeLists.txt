@@ -1,3 +1,4 @@
+add_subdirectory(Report)
 add_subdirectory(Target/CUDA)
 if(GRADFUSE_BUILD_COMPILER)
   add_subdirectory(Driver)

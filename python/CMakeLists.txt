@@ -48,7 +48,7 @@ if(NOT TARGET Python::SABIModule)
 endif()
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
   native/Module.cpp native/Operator.cpp native/Segments.cpp)
-target_link_libraries(_native PRIVATE gradfuse::runtime)
+target_link_libraries(_native PRIVATE gradfuse_report)
 nanobind_add_module(_compiler STABLE_ABI NB_SUPPRESS_WARNINGS native/CompilerModule.cpp)
 target_link_libraries(_compiler PRIVATE gradfuse_python_graph gradfuse_cpu)
 if(NOT GRADFUSE_STATIC_LLVM)

@@ -84,6 +84,12 @@ class Runner:
         key = tuple(wanted), find_place(tensors[0])
         return self._steps.get(key) or self._steps.setdefault(key, get_step(self.program, *key))
 
+    def explain(self, *tensors: Tensor) -> str:
+        """What a call with these tensors would launch and keep. It runs nothing."""
+        step = self.find_step(tensors)
+        step.check_ranks(tensors)
+        return step.explain(step.get_sizes(tensors))
+
     def run(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         if not tensors:
             raise Error(f"{self.program.name}: expected at least one tensor among the arguments")

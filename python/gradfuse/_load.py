@@ -13,7 +13,7 @@ from gradfuse._autograd import Runner
 from gradfuse._function import Function, find_function
 from gradfuse._native import Error, Plan, Role
 from gradfuse._step import Options, Program, Result, read_program
-from gradfuse._types import DTYPES
+from gradfuse._types import DTYPES, is_float
 
 
 def _make_signature(names: Sequence[str]) -> inspect.Signature:
@@ -40,17 +40,23 @@ class _Loaded(Function):
         """It holds no state, so copies of a model may share it."""
         return self
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return _call_in_graph(self._handle, *args, **kwargs)
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[torch.Tensor]:
         names = self._runner.program.arguments
         if kwargs or len(args) != len(names):
             args = self.__signature__.bind(*args, **kwargs).args
         for name, each in zip(names, args, strict=True):
             if not isinstance(each, torch.Tensor):
                 raise TypeError(f"input '{name}': expected a tensor, found {type(each).__name__}")
-        results = self._runner.run(*args)
+        return args
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return _call_in_graph(self._handle, *args, **kwargs)
+        results = self._runner.run(*self._bind(args, kwargs))
         return results[0] if len(results) == 1 else results
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        return self._runner.explain(*self._bind(args, kwargs))
 
 
 @torch.compiler.allow_in_graph
@@ -77,9 +83,7 @@ def _read_plan(source: bytes, name: str, options: Options) -> Program:
         sources = frozenset(
             at
             for at, (argument, element, _) in enumerate(inputs)
-            if DTYPES[type].is_floating_point
-            and DTYPES[element].is_floating_point
-            and may_reach(result, argument)
+            if is_float(DTYPES[type]) and is_float(DTYPES[element]) and may_reach(result, argument)
         )
         results.append(Result(result, sources))
     return Program(source, name, tuple(each for each, _, _ in inputs), tuple(results), options)

@@ -22,6 +22,7 @@ from gradfuse._late_reads import LateRead, check_reads, note_reads
 from gradfuse._native import Error
 from gradfuse._segments import BackwardRun, Cut
 from gradfuse._step import CompiledStep, check_storage
+from gradfuse._types import is_float
 
 
 def _cast_floats(step: CompiledStep, inputs: Sequence[Tensor], dispatched: bool) -> list[Tensor]:
@@ -30,8 +31,7 @@ def _cast_floats(step: CompiledStep, inputs: Sequence[Tensor], dispatched: bool)
     for each, spec in zip(inputs, step.inputs, strict=True):
         if not dispatched:
             check_storage(each, spec.name)
-        is_float = each.is_floating_point() and spec.dtype.is_floating_point
-        cast.append(each.to(spec.dtype) if is_float else each)
+        cast.append(each.to(spec.dtype) if is_float(each.dtype) and is_float(spec.dtype) else each)
     return cast
 
 

@@ -133,9 +133,7 @@ def _describe_forward(
     key: str, inputs: list[Tensor], reads: str = "", split: bool = False
 ) -> list[Tensor]:
     step = _find_step(key)
-    for spec, each in zip(step.inputs, inputs, strict=True):
-        if each.ndim != len(spec.sizes):
-            raise Error(f"input '{spec.name}': expected rank {len(spec.sizes)}, found {each.ndim}")
+    step.check_ranks(inputs)
     symbols = _bind_symbols(step, step.get_sizes(inputs))
     words = step.count_saved_words(inputs) if split else [_evaluate(step.saved_words, symbols)]
     saved = [torch.empty([each], dtype=torch.int32, device=step.device) for each in words]

@@ -155,7 +155,7 @@ class CompiledStep:
         opened = open_device(place)
         self.target: str = opened.target
         unused = [program.results[index].name for index in missing]
-        plan = _make_plan(program, wanted, of, unused, sums, self.target)
+        self.plan = plan = _make_plan(program, wanted, of, unused, sums, self.target)
         self._native = _native.Operator.load(opened, plan, self._staged, bool(sums))
         self.inputs, self.results, cotangents, self.gradients = (
             [Spec(name, DTYPES[type], sizes) for name, type, sizes in plan.describe(role)]
@@ -227,6 +227,10 @@ class CompiledStep:
             return None
         return cut if cut.bytes >= self._least_bytes else None
 
+    def explain(self, sizes: Sequence[int]) -> str:
+        """The text of `gradfuse-compile --explain`, for what `get_sizes` gives."""
+        return self._native.explain(sizes)
+
     def count_saved_words(self, inputs: Sequence[Tensor]) -> list[int]:
         """The length of each tensor that a split forward saves."""
         return self._native.count_saved_words(list(map(int, self.get_sizes(inputs))))
@@ -255,10 +259,10 @@ class CompiledStep:
             capsules = self._export(inputs, self._input_names)
             return self._native.forward(capsules, split, self._allocate, *self._get_queue())
         except (RuntimeError, BufferError):
-            self._explain(inputs)
+            self._name_unfit_input(inputs)
             raise
 
-    def _explain(self, inputs: Sequence[Tensor]) -> None:
+    def _name_unfit_input(self, inputs: Sequence[Tensor]) -> None:
         """Names an input that DLPack could not carry. Only a failed call pays for these tests."""
         for spec, each in zip(self.inputs, inputs, strict=True):
             subject = f"input '{spec.name}'"
@@ -268,6 +272,11 @@ class CompiledStep:
                     f"{subject}: expected a strided tensor on {self.device}, "
                     f"found a {each.layout} one on {each.device}"
                 )
+
+    def check_ranks(self, inputs: Sequence[Tensor]) -> None:
+        for spec, each in zip(self.inputs, inputs, strict=True):
+            if each.ndim != (rank := len(spec.sizes)):
+                raise Error(f"input '{spec.name}': expected rank {rank}, found {each.ndim}")
 
     def get_sizes(self, inputs: Sequence[Tensor]) -> list[int]:
         """That of each `?`, which is all that backward needs of an input it does not read."""

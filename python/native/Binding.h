@@ -27,4 +27,10 @@ inline std::string toText(const nanobind::bytes &bytes) {
   return {bytes.c_str(), bytes.size()};
 }
 
+/// A file's name in `text` need not be UTF-8.
+inline nanobind::str toUnicode(const std::string &text) {
+  return nanobind::steal<nanobind::str>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
 } // namespace gradfuse::python

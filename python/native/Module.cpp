@@ -203,6 +203,11 @@ void bindOperator(nb::module_ &module) {
            [](const Operator &callee, const std::vector<int64_t> &sizes) {
              return take(callee.countSavedWords(sizes));
            })
+      .def("explain",
+           [](const Operator &callee, const std::vector<int64_t> &sizes) {
+             return toUnicode(take(explain(plan::dataOf(callee.plan()),
+                                           take(callee.findCosts(sizes)))));
+           })
       .def("cut",
            [](const Operator &callee, const std::vector<int64_t> &sizes,
               int64_t leastBytes) {

@@ -269,6 +269,13 @@ Operator::countSavedWords(std::span<const int64_t> sizes) const {
   return words;
 }
 
+Result<Costs> Operator::findCosts(std::span<const int64_t> sizes) const {
+  const auto shapes = bind(sizes);
+  GRADFUSE_TRY(shapes);
+  const plan::PlanData &data = plan::dataOf(plan());
+  return computeCosts(data, pickTokens(data, shapes->symbols()));
+}
+
 Result<std::vector<Segment>> Operator::cut(std::span<const int64_t> sizes,
                                            int64_t leastBytes) const {
   const auto shapes = bind(sizes);

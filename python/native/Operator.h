@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gradfuse/Device.h"
+#include "lib/Report/Costs.h"
 #include "python/native/Segments.h"
 #include "runtime/core/Executor.h"
 
@@ -52,6 +53,8 @@ public:
   /// The length of each tensor that a split forward saves.
   Result<std::vector<int64_t>>
   countSavedWords(std::span<const int64_t> sizes) const;
+  /// What the plan issues for these sizes.
+  Result<Costs> findCosts(std::span<const int64_t> sizes) const;
   /// As `cutBackward`.
   Result<std::vector<Segment>> cut(std::span<const int64_t> sizes,
                                    int64_t leastBytes) const;

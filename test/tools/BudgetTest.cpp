@@ -3,7 +3,7 @@
 #include "gradfuse/Compiler.h"
 #include "runtime/core/Access.h"
 #include "test/device/Disassemble.h"
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -2,7 +2,7 @@
 #include "gradfuse/Compiler.h"
 #include "gradfuse/Runtime.h"
 #include "runtime/core/Access.h"
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/sim/Control.h"
 

@@ -6,7 +6,7 @@
 #include "runtime/core/Access.h"
 #include "runtime/core/Element.h"
 #include "test/Take.h"
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/cli/TrainingStep.h"
 #include "tools/sim/Control.h"
@@ -81,8 +81,8 @@ protected:
     gradfuseSimClearLogs();
     take(step.run());
 
-    const cli::Costs costs =
-        take(cli::computeCosts(plan::dataOf(plan), test.tokens));
+    const Costs costs =
+        take(computeCosts(plan::dataOf(plan), test.tokens));
     ASSERT_EQ(gradfuseSimLaunchCount(), costs.launches.size());
     int refetching = 0;
     for (size_t i = 0; i < costs.launches.size(); ++i) {
@@ -96,7 +96,7 @@ protected:
 
 private:
   /// Whether the report says that the launch fetches rows again.
-  static bool checkBytes(const Case &test, const cli::IssuedLaunch &told,
+  static bool checkBytes(const Case &test, const IssuedLaunch &told,
                          const sim::ByteCounts &seen) {
     EXPECT_EQ(told.bytesWritten, seen.distinctWritten);
     EXPECT_LE(told.bytesRead, seen.read);

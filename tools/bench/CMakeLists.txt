@@ -8,9 +8,8 @@ if(benchmark_FOUND AND TARGET gradfuse_sim)
 endif()
 
 # gpu-check carries gradfuse_gpu_runner to a host with no LLVM, so that one lacks the CPU device.
-add_library(gradfuse_runner_parts OBJECT
-  ../cli/Costs.cpp ../cli/Tokens.cpp ../cli/TrainingStep.cpp)
-target_link_libraries(gradfuse_runner_parts PUBLIC gradfuse::runtime)
+add_library(gradfuse_runner_parts OBJECT ../cli/TrainingStep.cpp)
+target_link_libraries(gradfuse_runner_parts PUBLIC gradfuse_report)
 target_include_directories(gradfuse_runner_parts SYSTEM PUBLIC ${GRADFUSE_JSON_INCLUDE_DIR})
 foreach(runner gradfuse_runner gradfuse_gpu_runner)
   add_library(${runner} MODULE Runner.cpp)

@@ -10,7 +10,7 @@
 #include "runtime/core/Errors.h"
 #include "runtime/core/Timing.h"
 #include "runtime/cuda/jit/Jit.h"
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 #include "tools/cli/TrainingStep.h"
 
 #include <nlohmann/json.hpp>
@@ -264,7 +264,7 @@ private:
   /// plan says it does.
   Result<Json> timeLaunches(const Json &request) {
     const plan::PlanData &data = plan::dataOf(executable->plan());
-    auto costs = cli::computeCosts(data, request.at("tokens").get<int64_t>());
+    auto costs = computeCosts(data, request.at("tokens").get<int64_t>());
     GRADFUSE_TRY(costs);
     const int steps = request.at("steps");
     auto times = timeEachLaunch([&]() -> Result<void> {
@@ -279,7 +279,7 @@ private:
     Json launches = Json::array();
     auto timed = times->begin();
     for (size_t i = 0; i < steps * costs->launches.size(); ++i) {
-      const cli::IssuedLaunch &issued =
+      const IssuedLaunch &issued =
           costs->launches[i % costs->launches.size()];
       const std::string &kernel = data.kernels[issued.launch->kernel].name;
       timed = std::ranges::find(timed, times->end(), kernel,

@@ -2,16 +2,14 @@
 add_library(gradfuse_cli STATIC
   Autotune.cpp
   Compare.cpp
-  Costs.cpp
   Devices.cpp
   Differences.cpp
-  Explain.cpp
   Flags.cpp
   RandomInputs.cpp
   Reference.cpp
-  Tokens.cpp
   TrainingStep.cpp)
-target_link_libraries(gradfuse_cli PUBLIC gradfuse_compiler gradfuse_interpreter)
+target_link_libraries(gradfuse_cli PUBLIC
+  gradfuse_compiler gradfuse_interpreter gradfuse_report)
 target_include_directories(gradfuse_cli SYSTEM PRIVATE ${GRADFUSE_JSON_INCLUDE_DIR})
 set_source_files_properties(Flags.cpp PROPERTIES
   COMPILE_DEFINITIONS GRADFUSE_VERSION="${PROJECT_VERSION}")

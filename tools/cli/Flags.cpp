@@ -106,6 +106,19 @@ bool isHinted(const plan::PlanData &plan, int symbol) {
   return false;
 }
 
+/// Those on the command line, such as "--strict".
+std::vector<std::string> getGivenProgramFlags() {
+  std::vector<std::string> given;
+  for (const auto &registered : cl::getRegisteredOptions()) {
+    const cl::Option &flag = *registered.second;
+    if (flag.getNumOccurrences() &&
+        llvm::is_contained(flag.Categories, &programFlags))
+      given.push_back("--" + flag.ArgStr.str());
+  }
+  llvm::sort(given);
+  return given;
+}
+
 llvm::StringRef toolName;
 
 [[noreturn]] void exitOutOfMemory() {
@@ -160,16 +173,19 @@ CompileOptions getCompileOptions(const std::string &target) {
           .sizeHints = sizeHints};
 }
 
-std::vector<std::string> getGivenProgramFlags() {
-  std::vector<std::string> given;
-  for (const auto &registered : cl::getRegisteredOptions()) {
-    const cl::Option &flag = *registered.second;
-    if (flag.getNumOccurrences() &&
-        llvm::is_contained(flag.Categories, &programFlags))
-      given.push_back("--" + flag.ArgStr.str());
+Result<Plan> loadStoredPlan(const std::string &path) {
+  auto plan = Plan::load(path);
+  GRADFUSE_TRY(plan);
+  const bool hasGradients = std::ranges::count(
+      plan->signature(), TensorRole::Gradient, &TensorInfo::role);
+  for (const std::string &flag : getGivenProgramFlags()) {
+    if (flag != "--grad")
+      note(flag + " is ignored: a plan keeps the flags it was compiled with");
+    else if (!hasGradients)
+      return invalidArgument(path, ": expected a plan compiled with --grad, "
+                                   "found one with no backward");
   }
-  llvm::sort(given);
-  return given;
+  return plan;
 }
 
 bool wantsAutotune() { return autotune; }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gradfuse/Compiler.h"
-#include "tools/cli/Tokens.h"
+#include "lib/Report/Tokens.h"
 
 #include "llvm/Support/CommandLine.h"
 
@@ -20,8 +20,8 @@ int runTool(int argc, char **argv, const char *overview,
             Result<void> (*tool)());
 
 CompileOptions getCompileOptions(const std::string &target);
-/// The program flags on the command line, such as "--strict".
-std::vector<std::string> getGivenProgramFlags();
+/// Reads a plan, and tells the user of the program flags that it ignores.
+Result<Plan> loadStoredPlan(const std::string &path);
 
 bool wantsAutotune();
 /// The value of `--tokens`, or `fallback` if it was not given.

@@ -2,7 +2,7 @@
 
 #include "gradfuse/Plan.h"
 #include "lib/Driver/CompileHooks.h"
-#include "tools/cli/Tokens.h"
+#include "lib/Report/Tokens.h"
 
 #include <cstdint>
 

@@ -2,9 +2,10 @@
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/files/Files.h"
+#include "runtime/core/files/PlanFile.h"
 #include "runtime/cuda/jit/Headers.h"
 #include "tools/cli/Autotune.h"
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 #include "tools/cli/Flags.h"
 #include "tools/cli/RandomInputs.h"
 
@@ -21,7 +22,7 @@ constexpr int64_t kDefaultTokens = 4096;
 
 const cl::cat kTool(toolFlags());
 cl::opt<std::string> programPath(cl::Positional, cl::Required, kTool,
-                                 cl::desc("FILE.mlir"));
+                                 cl::desc("FILE.mlir|PLAN"));
 cl::opt<std::string> target("target", kTool, cl::init("sm_80"),
                             cl::value_desc("arch"),
                             cl::desc("sm_80 (default), sm_90a, ..., or cpu"));
@@ -41,6 +42,9 @@ cl::opt<bool> wantsExplanation(
     cl::desc("Print the kernels, the saved values and the fusions refused"));
 cl::opt<std::string> graphPath("graphviz", kTool, cl::value_desc("FILE.dot"),
                                cl::desc("Write the graph of kernels"));
+cl::opt<std::string>
+    picturePath("memory-picture", kTool, cl::value_desc("FILE.svg"),
+                cl::desc("Draw the live memory over a step, and its peak"));
 
 /// Writes into `--dump` as it goes, since a compilation that fails is the one
 /// that people want to look at.
@@ -85,9 +89,19 @@ private:
   Result<void> status;
 };
 
+Result<Plan> readStoredPlan() {
+  auto plan = loadStoredPlan(programPath);
+  if (plan && target.getNumOccurrences() && target != plan->target())
+    return invalidArgument(programPath, ": expected IR, to compile for ",
+                           target, ", found a plan for ", plan->target());
+  return plan;
+}
+
 Result<Plan> compileProgram(const CompileHooks &hooks) {
   auto source = readSource(programPath);
   GRADFUSE_TRY(source);
+  if (plan::looksLikePlan(source->contents))
+    return readStoredPlan();
   CompileOptions options = getCompileOptions(target);
   if (!wantsAutotune())
     return compile(*source, options, hooks);
@@ -123,10 +137,10 @@ Result<void> writeAll(llvm::ArrayRef<OutputFile> outputs) {
 
 Result<void> compileAndWrite() {
   bool describes =
-      wantsExplanation || !reportPath.empty() || !graphPath.empty();
+      wantsExplanation || !reportPath.empty() || !graphPath.empty() || !picturePath.empty();
   if (planPath.empty() && dumpFolder.empty() && !describes)
     return invalidArgument("nothing to do: pass -o, --report, --dump, "
-                           "--explain or --graphviz");
+                           "--explain, --graphviz or --memory-picture");
   Dump dump;
   CompileHooks hooks;
   if (!dumpFolder.empty())
@@ -150,6 +164,8 @@ Result<void> compileAndWrite() {
   }
   if (!graphPath.empty())
     outputs.push_back({graphPath, drawKernelGraph(data, *costs)});
+  if (!picturePath.empty())
+    outputs.push_back({picturePath, drawLiveMemory(data, *costs)});
   if (!planPath.empty()) {
     auto stored = embedCubins ? plan->withBinaries() : plan;
     GRADFUSE_TRY(stored);

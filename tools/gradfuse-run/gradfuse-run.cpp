@@ -299,17 +299,8 @@ Result<void> runSource(const Source &source) {
 }
 
 Result<void> runStoredPlan() {
-  auto plan = Plan::load(programPath);
+  auto plan = loadStoredPlan(programPath);
   GRADFUSE_TRY(plan);
-  bool hasGradients = std::ranges::count(
-      plan->signature(), TensorRole::Gradient, &TensorInfo::role);
-  for (const std::string &flag : getGivenProgramFlags()) {
-    if (flag != "--grad")
-      note(flag + " is ignored: a plan keeps the flags it was compiled with");
-    else if (!hasGradients)
-      return invalidArgument(programPath, ": expected a plan compiled with "
-                                          "--grad, found one with no backward");
-  }
   auto device = openDevice(plan->target());
   GRADFUSE_TRY(device);
   auto inputs = readInputsOf(*plan);

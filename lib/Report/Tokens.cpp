@@ -1,4 +1,4 @@
-#include "tools/cli/Tokens.h"
+#include "lib/Report/Tokens.h"
 
 #include "runtime/core/Errors.h"
 #include "runtime/core/ShapeBinder.h"
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <set>
 
-namespace gradfuse::cli {
+namespace gradfuse {
 
 std::vector<FreeSymbol> findFreeSymbols(const plan::PlanData &plan) {
   std::vector<FreeSymbol> found;
@@ -35,6 +35,14 @@ Result<std::vector<int64_t>> assignSymbols(const plan::PlanData &plan,
   return symbols;
 }
 
+Tokens pickTokens(const plan::PlanData &plan,
+                  std::span<const int64_t> symbols) {
+  std::vector<int64_t> values;
+  for (const FreeSymbol &free : findFreeSymbols(plan))
+    values.push_back(symbols[free.size.symbol]);
+  return values;
+}
+
 Result<std::vector<int64_t>> parseSizes(std::string_view text,
                                         std::string_view flag) {
   std::vector<int64_t> sizes;
@@ -61,4 +69,4 @@ std::string spellSizes(const std::vector<int64_t> &sizes) {
   return text;
 }
 
-} // namespace gradfuse::cli
+} // namespace gradfuse

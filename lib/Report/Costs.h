@@ -4,13 +4,13 @@
 #include "gradfuse/Result.h"
 #include "runtime/core/PlanData.h"
 #include "runtime/cuda/jit/Jit.h"
-#include "tools/cli/Tokens.h"
+#include "lib/Report/Tokens.h"
 
 #include <span>
 #include <string>
 #include <vector>
 
-namespace gradfuse::cli {
+namespace gradfuse {
 
 /// One launch as the driver sees it. A launch in a `Repeat` gives several.
 struct IssuedLaunch {
@@ -25,7 +25,7 @@ struct Costs {
   std::vector<int64_t> tokens;
   int64_t savedBytes = 0;
   int64_t forwardWorkspaceBytes = 0, backwardWorkspaceBytes = 0;
-  std::vector<int64_t> bufferBytes; ///< By buffer; 0 unless it is saved.
+  std::vector<int64_t> bufferBytes; ///< By buffer.
   /// In order, and without those of no blocks. They point into the plan.
   std::vector<IssuedLaunch> launches;
 };
@@ -46,7 +46,9 @@ std::string reportAsJson(const plan::PlanData &plan, const Costs &costs,
 /// The text of `--explain`. This compiles the kernels that have a lean variant,
 /// if there is an NVRTC to do so.
 Result<std::string> explain(const plan::PlanData &plan, const Costs &costs);
+/// The text of `--memory-picture`.
+std::string drawLiveMemory(const plan::PlanData &plan, const Costs &costs);
 /// The text of `--graphviz`.
 std::string drawKernelGraph(const plan::PlanData &plan, const Costs &costs);
 
-} // namespace gradfuse::cli
+} // namespace gradfuse

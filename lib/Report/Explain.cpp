@@ -1,37 +1,18 @@
 // A plan for people: as text, and as a graph.
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 
+#include "lib/Report/LiveMemory.h"
+#include "lib/Report/Units.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/ShapeBinder.h"
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <map>
 #include <set>
 
-namespace gradfuse::cli {
+namespace gradfuse {
 namespace {
-
-using Units = std::array<const char *, 5>;
-
-std::string withUnit(int64_t count, int base, const Units &units) {
-  auto value = static_cast<double>(count);
-  size_t unit = 0;
-  for (; value >= base && unit + 1 < units.size(); ++unit)
-    value /= base;
-  char text[48];
-  std::snprintf(text, sizeof text, "%.*f %s", unit ? 2 : 0, value, units[unit]);
-  return text;
-}
-
-std::string asBytes(int64_t count) {
-  return withUnit(count, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
-}
-
-std::string asFlops(int64_t count) {
-  return withUnit(count, 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"});
-}
 
 /// A launch of the plan, with the costs of all its chunks summed.
 struct Summary : IssuedLaunch {
@@ -115,6 +96,38 @@ std::string explainLaunch(const plan::PlanData &plan, const Summary &summary,
   return text;
 }
 
+/// A bar for each launch of a phase, or for the highest of some in a row.
+std::string drawBars(std::span<const int64_t> totals, size_t launchesPerBar,
+                     int64_t peak) {
+  constexpr std::array kBars = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  std::string text;
+  for (size_t i = 0; i < totals.size(); i += launchesPerBar) {
+    const int64_t bytes = std::ranges::max(
+        totals.subspan(i, std::min(launchesPerBar, totals.size() - i)));
+    text += kBars[bytes * (kBars.size() - 1) / std::max<int64_t>(peak, 1)];
+  }
+  return text;
+}
+
+std::string explainMemory(const plan::PlanData &plan, const Costs &costs) {
+  constexpr size_t kMaxBars = 80;
+  if (costs.launches.empty())
+    return {};
+  const LiveMemory memory(plan, costs);
+  const std::span totals(memory.totals);
+  const size_t perBar = (totals.size() + kMaxBars - 1) / kMaxBars;
+  const int64_t peak = totals[memory.peak];
+  std::string text =
+      concatText("\nlive memory: ", memory.headline, "\n  forward ",
+                 drawBars(totals.first(memory.firstBackward), perBar, peak));
+  if (memory.firstBackward < totals.size())
+    text += " backward " +
+            drawBars(totals.subspan(memory.firstBackward), perBar, peak);
+  for (const LiveMemory::Share &share : memory.largest)
+    text += concatText("\n  ", asBytes(share.bytes), ": ", share.label);
+  return text + "\n";
+}
+
 std::string explainHints(const plan::PlanData &plan) {
   std::string text;
   for (const auto &[size, input, axis] : findFreeSymbols(plan))
@@ -166,7 +179,7 @@ Result<std::string> explain(const plan::PlanData &plan, const Costs &costs) {
     if (plan.buffers[i].storage == plan::Storage::Saved)
       text += concatText("  ", asBytes(costs.bufferBytes[i]), ": ",
                          plan.buffers[i].label, "\n");
-  return text;
+  return text + explainMemory(plan, costs);
 }
 
 std::string drawKernelGraph(const plan::PlanData &plan, const Costs &costs) {
@@ -212,4 +225,4 @@ std::string drawKernelGraph(const plan::PlanData &plan, const Costs &costs) {
   return text + "}\n";
 }
 
-} // namespace gradfuse::cli
+} // namespace gradfuse

@@ -1,4 +1,4 @@
-#include "tools/cli/Costs.h"
+#include "lib/Report/Costs.h"
 
 #include "runtime/core/Errors.h"
 #include "runtime/core/Layout.h"
@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-namespace gradfuse::cli {
+namespace gradfuse {
 namespace {
 
 constexpr int64_t kMaxReportedLaunches = 1 << 20;
@@ -67,17 +67,14 @@ Result<Costs> computeCosts(const plan::PlanData &plan, const Tokens &tokens) {
   GRADFUSE_TRY(plan::ShapeBinder(plan).bindOrAssume(none, *symbols));
   CostWalker walker(*symbols);
   Costs costs;
-  for (const FreeSymbol &free : findFreeSymbols(plan))
-    costs.tokens.push_back((*symbols)[free.size.symbol]);
+  costs.tokens = pickTokens(plan, *symbols).values;
   costs.savedBytes = walker.evaluate(savedBytes(plan));
   costs.forwardWorkspaceBytes =
       walker.evaluate(workspaceBytes(plan, plan.forward));
   costs.backwardWorkspaceBytes =
       walker.evaluate(workspaceBytes(plan, plan.backward));
   for (const plan::Buffer &buffer : plan.buffers)
-    costs.bufferBytes.push_back(buffer.storage == plan::Storage::Saved
-                                    ? walker.evaluate(buffer.bytes)
-                                    : 0);
+    costs.bufferBytes.push_back(walker.evaluate(buffer.bytes));
   walker.walk(plan.forward, /*backward=*/false);
   walker.walk(plan.backward, /*backward=*/true);
   if (walker.tooLarge)
@@ -149,4 +146,4 @@ std::string reportAsJson(const plan::PlanData &plan, const Costs &costs,
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-} // namespace gradfuse::cli
+} // namespace gradfuse

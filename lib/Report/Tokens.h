@@ -5,11 +5,12 @@
 #include "runtime/core/PlanData.h"
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace gradfuse::cli {
+namespace gradfuse {
 
 /// One value for all of a plan's free symbols, or one for each.
 struct Tokens {
@@ -33,9 +34,12 @@ std::vector<FreeSymbol> findFreeSymbols(const plan::PlanData &plan);
 Result<std::vector<int64_t>> assignSymbols(const plan::PlanData &plan,
                                            const Tokens &tokens);
 
+/// The reverse of that.
+Tokens pickTokens(const plan::PlanData &plan, std::span<const int64_t> symbols);
+
 /// From "4096" or "8x512". Messages name `flag`.
 Result<std::vector<int64_t>> parseSizes(std::string_view text,
                                         std::string_view flag);
 std::string spellSizes(const std::vector<int64_t> &sizes);
 
-} // namespace gradfuse::cli
+} // namespace gradfuse
