@@ -17,6 +17,7 @@ dependencies:
   - cuda-cudart-dev
   - cuda-driver-dev
   - cuda-nvdisasm
+  - cuda-nvtx-dev
   - benchmark
   - dlpack
   - gmock

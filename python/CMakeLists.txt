@@ -50,7 +50,7 @@ nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
   native/Module.cpp native/Operator.cpp native/Segments.cpp)
 target_link_libraries(_native PRIVATE gradfuse_report)
 nanobind_add_module(_compiler STABLE_ABI NB_SUPPRESS_WARNINGS native/CompilerModule.cpp)
-target_link_libraries(_compiler PRIVATE gradfuse_python_graph gradfuse_cpu)
+target_link_libraries(_compiler PRIVATE gradfuse_python_graph gradfuse_op_by_op gradfuse_cpu)
 if(NOT GRADFUSE_STATIC_LLVM)
   set_target_properties(_compiler PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 endif()

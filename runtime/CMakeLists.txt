@@ -44,6 +44,7 @@ add_library(gradfuse_runtime STATIC
   cuda/CudaKernels.cpp
   cuda/Driver.cpp
   cuda/Gpu.cpp
+  cuda/Nvtx.cpp
   cuda/PendingWork.cpp
   cuda/jit/Cache.cpp
   cuda/jit/Headers.cpp
@@ -59,6 +60,7 @@ target_include_directories(gradfuse_runtime PUBLIC
 target_include_directories(gradfuse_runtime SYSTEM PRIVATE
   ${GRADFUSE_CUDA_INCLUDE_DIR}
   ${GRADFUSE_JSON_INCLUDE_DIR}
+  ${GRADFUSE_NVTX_INCLUDE_DIR}
   ${GRADFUSE_XXHASH_INCLUDE_DIR})
 target_link_libraries(gradfuse_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

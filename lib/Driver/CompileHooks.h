@@ -31,4 +31,12 @@ struct CompileHooks {
 Result<Plan> compile(const Source &source, const CompileOptions &options,
                      const CompileHooks &hooks = {});
 
+class ParsedModule;
+
+/// The same for valid options, and IR of our own that may hold gfk's graph ops.
+/// It leaves kernels in their place.
+Result<Plan> compileTrusted(const ParsedModule &program,
+                            const CompileOptions &options,
+                            const CompileHooks &hooks = {});
+
 } // namespace gradfuse

@@ -96,25 +96,6 @@ void locateChecks(ModuleOp module, const gf::SourceMap &sources) {
   });
 }
 
-/// Gives the arguments that `names` lists the mark `gf.grad = f32`.
-LogicalResult markF32Gradients(ModuleOp module, ArrayRef<std::string> names) {
-  func::FuncOp func = gf::findEntry(module).value_or(gf::Entry()).forward;
-  if (!func)
-    return failure();
-  llvm::StringMap<unsigned> floats;
-  for (auto [index, argument] : llvm::enumerate(func.getArguments()))
-    if (gf::isFloat(argument))
-      floats[gf::getArgumentName(func, index)] = index;
-  for (const std::string &name : names) {
-    if (!floats.contains(name))
-      return emitError(func.getLoc(), "'f32Gradients' names '")
-             << name << "', which is no argument that holds floats";
-    func.setArgAttr(floats[name], gf::kGradAttr,
-                    TypeAttr::get(Float32Type::get(func.getContext())));
-  }
-  return success();
-}
-
 } // namespace
 
 Result<Source> readSource(const std::string &path) {
@@ -143,8 +124,13 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   GRADFUSE_TRY(checkOptions(options));
   auto parsed = ParsedModule::parse(source.contents, source.name);
   GRADFUSE_TRY(parsed);
-  const ParsedModule &program = **parsed;
-  GRADFUSE_TRY(program.requireGraph());
+  GRADFUSE_TRY((*parsed)->requireGraph());
+  return compileTrusted(**parsed, options, hooks);
+}
+
+Result<Plan> compileTrusted(const ParsedModule &program,
+                            const CompileOptions &options,
+                            const CompileHooks &hooks) {
   const ModuleOp module = program.module();
   DialectRegistry registry;
   registerTargets(registry, hooks.pickTile);
@@ -154,8 +140,8 @@ Result<Plan> compile(const Source &source, const CompileOptions &options,
   for (const gf::Stage &stage : gf::getStages(toPipelineOptions(options))) {
     if (sources && stage.name == "gf-fuse")
       locateChecks(module, *sources);
-    if (stage.name == "gf-differentiate" && !options.f32Gradients.empty() &&
-        failed(markF32Gradients(module, options.f32Gradients)))
+    if (stage.name == "gf-differentiate" &&
+        failed(program.markF32Gradients(options.f32Gradients)))
       return program.error();
     if (failed(runStage(module, stage, hooks)))
       return program.error();

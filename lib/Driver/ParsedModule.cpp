@@ -122,6 +122,27 @@ Result<void> ParsedModule::requireGraph() const {
   return {};
 }
 
+LogicalResult
+ParsedModule::markF32Gradients(ArrayRef<std::string> names) const {
+  if (names.empty())
+    return success();
+  func::FuncOp func = gf::findEntry(module()).value_or(gf::Entry()).forward;
+  if (!func)
+    return failure();
+  llvm::StringMap<unsigned> floats;
+  for (auto [index, argument] : llvm::enumerate(func.getArguments()))
+    if (gf::isFloat(argument))
+      floats[gf::getArgumentName(func, index)] = index;
+  for (const std::string &name : names) {
+    if (!floats.contains(name))
+      return emitError(func.getLoc(), "'f32Gradients' names '")
+             << name << "', which is no argument that holds floats";
+    func.setArgAttr(floats[name], gf::kGradAttr,
+                    TypeAttr::get(Float32Type::get(func.getContext())));
+  }
+  return success();
+}
+
 Error ParsedModule::error() const {
   StringRef message = StringRef(diagnostics).rtrim();
   return makeError(ErrorCode::InvalidProgram,

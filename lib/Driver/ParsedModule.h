@@ -26,6 +26,8 @@ public:
   mlir::ModuleOp module() const { return *parsed; }
   /// Refuses the gfk dialect, whose indices no compiler could vouch for.
   Result<void> requireGraph() const;
+  /// Gives these arguments of a prepared module the mark `gf.grad = f32`.
+  mlir::LogicalResult markF32Gradients(llvm::ArrayRef<std::string> names) const;
   /// The diagnostics so far, each with its line of source.
   Error error() const;
 

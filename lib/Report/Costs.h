@@ -2,9 +2,9 @@
 #pragma once
 
 #include "gradfuse/Result.h"
+#include "lib/Report/Tokens.h"
 #include "runtime/core/PlanData.h"
 #include "runtime/cuda/jit/Jit.h"
-#include "lib/Report/Tokens.h"
 
 #include <span>
 #include <string>

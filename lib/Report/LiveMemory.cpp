@@ -89,10 +89,9 @@ std::string describe(const plan::PlanData &plan, const Costs &costs,
     return concatText(plan::toString(spec.role), " '", spec.name, "'");
   }
   const plan::Launch &writer = *costs.launches[life.first].launch;
-  return concatText("scratch of ", plan.kernels[writer.kernel].name,
-                    writer.info.sources.empty()
-                        ? ""
-                        : ", " + writer.info.sources.front());
+  return concatText(
+      "scratch of ", plan.kernels[writer.kernel].name,
+      writer.info.sources.empty() ? "" : ", " + writer.info.sources.front());
 }
 
 /// Values that read alike, as those of a model's layers do, share an entry.

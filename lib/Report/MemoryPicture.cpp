@@ -30,8 +30,8 @@ constexpr std::array<Layer, LiveMemory::kKinds> kLayers = {
 std::string escape(const std::string &name) {
   using Json = nlohmann::json;
   const auto valid =
-      Json::parse(Json(name).dump(-1, ' ', false,
-                                  Json::error_handler_t::replace))
+      Json::parse(
+          Json(name).dump(-1, ' ', false, Json::error_handler_t::replace))
           .get<std::string>();
   std::string text;
   for (const char c : valid) {

@@ -14,3 +14,10 @@ def get_compiler() -> Any:
             f"gradfuse's compiler cannot be loaded ({error}). Without it, only stored plans run, "
             "and only on a GPU."
         ) from error
+
+
+def make_options(**fields: Any) -> Any:
+    options = get_compiler().Options()
+    for name, value in fields.items():
+        setattr(options, name, value)
+    return options

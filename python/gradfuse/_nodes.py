@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradfuse import _opaque
+from gradfuse import _anomaly, _opaque
 from gradfuse._accumulation import Accumulation
 from gradfuse._late_reads import LateRead, check_reads, note_reads
 from gradfuse._native import Error
@@ -48,8 +48,8 @@ class Call:
     ) -> None:
         self.step, self.dispatched, self.reads = step, dispatched, reads
         self._given, self._casts = given, casts
-        is_concrete = not dispatched or _opaque.are_plain(given)
-        self.cut = step.cut_if_large(given) if is_concrete else None
+        self._is_concrete = not dispatched or _opaque.are_plain(given)
+        self.cut = step.cut_if_large(given) if self._is_concrete else None
         # The nodes after the first, in the order of backward.
         self.later: list[Any] = []
         # The inputs, and then the saved values.
@@ -66,6 +66,9 @@ class Call:
             made = step.forward(inputs, split)
         self.notes = made.pop() if self.dispatched and keys else note_reads(keys)
         self.sizes = step.get_sizes(inputs)
+        # Not among the saved tensors, which must be the same in a checkpoint's second forward.
+        is_watched = _anomaly.is_checking() and self._is_concrete and any(step.wanted)
+        self.evidence = _anomaly.keep_inputs(step, inputs) if is_watched else None
         self.results = made[: len(step.results)]
         self._slots = [*inputs, *made[len(step.results) :]]
 
@@ -186,7 +189,7 @@ class Gradfuse(torch.autograd.Function):
     def forward(ctx: Any, call: Call, *_: Tensor) -> tuple[Tensor, ...]:
         call.save(ctx, 0)
         ctx.step, ctx.sizes, ctx.cut, ctx.later = call.step, call.sizes, call.cut, call.later
-        ctx.reads, ctx.notes = call.reads, call.notes
+        ctx.reads, ctx.notes, ctx.evidence = call.reads, call.notes, call.evidence
         if not all(call.step.active):
             pairs = zip(call.results, call.step.active, strict=True)
             ctx.mark_non_differentiable(*[each for each, active in pairs if not active])
@@ -205,6 +208,9 @@ class Gradfuse(torch.autograd.Function):
             keys, notes = [], None
         step, cotangents = _choose_backward(ctx.step, given), [offered[at] for at in given]
         reached = frozenset().union(*[step.program.results[at].sources for at in given])
+        evidence = ctx.evidence if ctx.evidence and _anomaly.is_checking() else None
+        if ctx.evidence and not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.evidence = None
 
         def run_at_once(kept: list[Tensor]) -> dict[int, Tensor]:
             tensors, split = kept + cotangents, ctx.cut is not None
@@ -212,12 +218,15 @@ class Gradfuse(torch.autograd.Function):
                 found = _opaque.backward(step, tensors, ctx.sizes, keys, notes, split)
             else:
                 found = step.backward(tensors, ctx.sizes, split)
-            return dict(zip(step.wrt, found, strict=True))
+            gradients = dict(zip(step.wrt, found, strict=True))
+            if evidence and _opaque.are_plain(cotangents):
+                _anomaly.check_backward(step, evidence, cotangents, gradients)
+            return gradients
 
         links: list[Tensor] = []
         if ctx.cut:
             chain = _Chain(ctx, reached)
-            if keys or _opaque.needs_dispatch(cotangents):
+            if keys or evidence or _opaque.needs_dispatch(cotangents):
                 slots = [*step.kept, *step.saved_slots]
                 chain.gradients = run_at_once(list(map(chain.saved.take, slots)))
             else:

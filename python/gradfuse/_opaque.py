@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+from torch.utils.flop_counter import register_flop_formula
 
+from gradfuse._compiling import get_compiler, make_options
 from gradfuse._late_reads import check_reads, note_reads
-from gradfuse._native import Error
+from gradfuse._native import Error, Plan
 from gradfuse._step import CompiledStep, Size, Spec
 
 # A graph names a step by its key. The step's Function keeps it alive.
@@ -147,3 +149,28 @@ def _describe_backward(
 ) -> list[Tensor]:
     step = _find_step(key)
     return _allocate(step, step.gradients, _bind_symbols(step, sizes))
+
+
+def _count_flops(step: CompiledStep, sizes: Sequence[Any]) -> tuple[int, int]:
+    """Those of the products as they are written, in forward and in backward, as eager counts."""
+    # A compiler may ask about symbolic sizes, and must get no guard on them for that.
+    sizes = [(x.node.hint or 0) if isinstance(x, torch.SymInt) else x for x in sizes]
+    program, symbols = step.program, _bind_symbols(step, sizes)
+    if Plan.starts(program.source):
+        return step.count_launched_flops(sizes)
+    shapes = {x.name: [_evaluate_size(size, symbols) for size in x.sizes] for x in step.inputs}
+    options = make_options(**step.backward_options)
+    return get_compiler().count_flops(program.source, program.name, options, shapes)
+
+
+@register_flop_formula(torch.ops.gradfuse.forward, get_raw=True)
+def _count_forward(key: str, inputs: list[Tensor], *_: object, **__: object) -> int:
+    step = _find_step(key)
+    return _count_flops(step, step.get_sizes(inputs))[0]
+
+
+@register_flop_formula(torch.ops.gradfuse.backward, get_raw=True)
+def _count_backward(
+    key: str, tensors: list[Tensor], sizes: list[int], *_: object, **__: object
+) -> int:
+    return _count_flops(_find_step(key), sizes)[1]

@@ -4,15 +4,16 @@ import enum
 import hashlib
 import math
 import weakref
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._profiler import _RecordFunctionFast
 from torch.utils.dlpack import to_dlpack
 
-from gradfuse import _native
-from gradfuse._compiling import get_compiler
+from gradfuse import _anomaly, _native
+from gradfuse._compiling import get_compiler, make_options
 from gradfuse._devices import Place, open_device
 from gradfuse._native import Error, Plan, Role, Segment
 from gradfuse._segments import BackwardRun, Cut
@@ -75,6 +76,14 @@ class Spec(NamedTuple):
     sizes: list[Size]
 
 
+def _describe(program: Program, wanted: Sequence[Gradient], of: list[str]) -> dict[str, Any]:
+    """The compiler's options that give the program its meaning."""
+    named = dict(zip(program.arguments, wanted, strict=True))
+    wrt = [name for name, gradient in named.items() if gradient]
+    wide = [name for name in wrt if named[name] == Gradient.F32]
+    return dict(program.options._asdict(), grad=bool(wrt), wrt=wrt, of=of, f32_gradients=wide)
+
+
 def _make_plan(
     program: Program,
     wanted: Sequence[Gradient],
@@ -83,20 +92,11 @@ def _make_plan(
     sums: Sequence[int],
     target: str,
 ) -> Plan:
-    named = dict(zip(program.arguments, wanted, strict=True))
-    wrt = [name for name, gradient in named.items() if gradient]
+    options = _describe(program, wanted, of)
     if not Plan.starts(program.source):
-        return get_compiler().compile(
-            target,
-            program.source,
-            program.name,
-            wrt,
-            of,
-            missing,
-            accumulate=[program.arguments[at] for at in sums],
-            f32_gradients=[name for name in wrt if named[name] == Gradient.F32],
-            **program.options._asdict(),
-        )
+        added = [program.arguments[at] for at in sums]
+        chosen = make_options(**options, target=target, without_cotangent=missing, accumulate=added)
+        return get_compiler().compile(program.source, program.name, chosen)
     if missing:
         used = ",".join(name for name in of if name not in missing)
         raise Error(
@@ -105,7 +105,7 @@ def _make_plan(
         )
     plan = Plan.from_bytes(program.source)
     gradients = [name for name, _, _ in plan.describe(Role.GRADIENT)]
-    for name in wrt:
+    for name in options["wrt"]:
         if f"grad.{name}" not in gradients:
             raise Error(
                 f"{program.name}: '{name}' requires a gradient, and the plan has none for it: "
@@ -156,6 +156,9 @@ class CompiledStep:
         self.target: str = opened.target
         unused = [program.results[index].name for index in missing]
         self.plan = plan = _make_plan(program, wanted, of, unused, sums, self.target)
+        # What the program means in each phase, to whatever reads it op by op.
+        self.forward_options = _describe(program, [Gradient.NONE] * len(wanted), [])
+        self.backward_options = _describe(program, wanted, [x for x in of if x not in unused])
         self._native = _native.Operator.load(opened, plan, self._staged, bool(sums))
         self.inputs, self.results, cotangents, self.gradients = (
             [Spec(name, DTYPES[type], sizes) for name, type, sizes in plan.describe(role)]
@@ -231,6 +234,10 @@ class CompiledStep:
         """The text of `gradfuse-compile --explain`, for what `get_sizes` gives."""
         return self._native.explain(sizes)
 
+    def count_launched_flops(self, sizes: Sequence[int]) -> tuple[int, int]:
+        """Those of the kernels' products, in forward and in backward."""
+        return self._native.count_flops(sizes)
+
     def count_saved_words(self, inputs: Sequence[Tensor]) -> list[int]:
         """The length of each tensor that a split forward saves."""
         return self._native.count_saved_words(list(map(int, self.get_sizes(inputs))))
@@ -247,20 +254,30 @@ class CompiledStep:
         # DLPack cannot say that a view is lazily negated.
         return [to_dlpack(each.resolve_neg() if each.is_neg() else each) for each in tensors]
 
-    def _get_queue(self) -> tuple[int, bool]:
-        """The stream, and whether to wait for the check of labels and indices."""
+    def _call(self, phase: str, method: Callable[..., Any], *arguments: Any) -> list[Tensor]:
+        # On a GPU, waiting for the check of labels and indices would stall the stream.
+        stream, waits = 0, True
         if self._on_gpu:
-            return torch.cuda.current_stream(self.device).cuda_stream, torch.is_anomaly_enabled()
-        return 0, True
+            stream = torch.cuda.current_stream(self.device).cuda_stream
+            waits = torch.is_anomaly_enabled()
+        if not torch.autograd._profiler_enabled():
+            return method(*arguments, (self._allocate, stream, waits, None))
+        # The profiler hears of a GPU's kernels from the driver.
+        annotate = None if self._on_gpu else _RecordFunctionFast
+        with _RecordFunctionFast(f"{self.plan.name}.{phase}"):
+            return method(*arguments, (self._allocate, stream, waits, annotate))
 
     def forward(self, inputs: Sequence[Tensor], split: bool = False) -> list[Tensor]:
         """Returns the results, and then the saved values: as one tensor, or `split` into theirs."""
         try:
             capsules = self._export(inputs, self._input_names)
-            return self._native.forward(capsules, split, self._allocate, *self._get_queue())
+            made = self._call("forward", self._native.forward, capsules, split)
         except (RuntimeError, BufferError):
             self._name_unfit_input(inputs)
             raise
+        if _anomaly.is_checking():
+            _anomaly.check_forward(self, inputs, made[: len(self.results)])
+        return made
 
     def _name_unfit_input(self, inputs: Sequence[Tensor]) -> None:
         """Names an input that DLPack could not carry. Only a failed call pays for these tests."""
@@ -291,16 +308,14 @@ class CompiledStep:
             run = BackwardRun(self, sizes, tensors[len(saved) :], saved.__getitem__)
             return list(map(run.take_gradient, self.wrt))
         capsules = self._export(tensors, self._backward_names)
-        return self._native.backward(capsules, sizes, self._allocate, *self._get_queue())
+        return self._call("backward", self._native.backward, capsules, sizes)
 
     def run_segment(
         self, segment: Segment, tensors: Sequence[Tensor], sizes: Sequence[int]
     ) -> list[Tensor]:
         """From the tensors of the slots that it takes, gives those of the slots that it makes."""
         capsules = self._export(tensors, list(map(self._name_slot, segment.takes)))
-        return self._native.run_segment(
-            segment, capsules, sizes, self._allocate, *self._get_queue()
-        )
+        return self._call("backward", self._native.run_segment, segment, capsules, sizes)
 
     def _name_slot(self, slot: int) -> str:
         if slot < len(self.inputs):

@@ -1,9 +1,11 @@
 // What the package's two extension modules share.
 #pragma once
 
+#include "gradfuse/DLPack.h"
 #include "gradfuse/Result.h"
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <stdexcept>
 #include <string>
@@ -25,6 +27,16 @@ T take(Result<T> &&result) {
 
 inline std::string toText(const nanobind::bytes &bytes) {
   return {bytes.c_str(), bytes.size()};
+}
+
+/// A view of a capsule's tensor. The capsule stays unconsumed, and its owner.
+inline Tensor view(nanobind::handle capsule) {
+  // A DLManagedTensor starts with its DLTensor.
+  const auto *tensor = static_cast<const nanobind::dlpack::dltensor *>(
+      PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  if (!tensor)
+    throw nanobind::python_error();
+  return take(fromDLPack(*tensor));
 }
 
 /// A file's name in `text` need not be UTF-8.

@@ -1,16 +1,16 @@
 // gradfuse._native, which runs plans. It knows DLPack, and nothing of PyTorch
 // or MLIR.
 
-#include "gradfuse/DLPack.h"
 #include "python/native/Binding.h"
 #include "python/native/Operator.h"
 #include "runtime/core/Access.h"
+#include "runtime/core/Enqueue.h"
 #include "runtime/core/Layout.h"
 #include "runtime/core/Schedule.h"
 #include "runtime/core/files/PlanFile.h"
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
@@ -26,23 +26,53 @@ namespace nb = nanobind;
 namespace gradfuse::python {
 namespace {
 
-/// A view of a capsule's tensor. The capsule stays unconsumed, and its owner.
-Tensor view(nb::handle capsule) {
-  // A DLManagedTensor starts with its DLTensor.
-  const auto *tensor = static_cast<const nb::dlpack::dltensor *>(
-      PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-  if (!tensor)
-    throw nb::python_error();
-  return take(fromDLPack(*tensor));
-}
+/// Makes each launch a range of the framework's profiler. `annotate(name)`
+/// gives a context manager. It is made and destroyed under the GIL.
+class Annotator final : public runtime::LaunchObserver {
+public:
+  explicit Annotator(nb::handle annotate) : annotate(annotate) {}
 
-/// One call's link to the framework. `allocate(type, shape)` gives a tensor and
-/// its capsule.
+  Result<void> before(std::string_view kernel, Stream) override {
+    return callPython([&] {
+      range = annotate(kernel);
+      range.attr("__enter__")();
+    });
+  }
+
+  Result<void> after(Stream) override {
+    return callPython(
+        [&] { range.attr("__exit__")(nb::none(), nb::none(), nb::none()); });
+  }
+
+private:
+  static Result<void> callPython(const auto &call) {
+    const nb::gil_scoped_acquire acquire;
+    try {
+      call();
+      return {};
+    } catch (const nb::python_error &error) {
+      return makeError(ErrorCode::Internal, error.what());
+    }
+  }
+
+  nb::handle annotate;
+  nb::object range;
+};
+
+/// What a call takes from the framework: `allocate(type, shape)`, which gives a
+/// tensor and its capsule; the stream; `Host::check`; and an `Annotator`'s
+/// function, while a profiler runs.
+using Framework =
+    std::tuple<nb::handle, uintptr_t, bool, std::optional<nb::handle>>;
+
+/// One call's link to the framework.
 class Exchange {
 public:
-  Exchange(const nb::list &capsules, nb::handle allocate, uintptr_t stream,
-           bool check)
-      : allocate(allocate) {
+  Exchange(const nb::list &capsules, const Framework &framework)
+      : allocate(std::get<0>(framework)) {
+    const auto &[_, stream, check, annotate] = framework;
+    if (annotate)
+      annotator.emplace(*annotate);
     tensors.reserve(capsules.size());
     for (const nb::handle capsule : capsules)
       tensors.push_back(view(capsule));
@@ -79,6 +109,7 @@ private:
 
   nb::handle allocate;
   nb::list scratch;
+  std::optional<Annotator> annotator;
 };
 
 /// For each tensor of `role`: its name, its type and each size as a sum of
@@ -167,6 +198,13 @@ void bindPlan(nb::module_ &module) {
                   [](const nb::bytes &bytes) {
                     return take(Plan::fromBytes(toText(bytes)));
                   })
+      .def("to_bytes",
+           [](const Plan &plan) {
+             const std::string bytes = plan.toBytes();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def_prop_ro("name",
+                   [](const Plan &plan) { return toUnicode(plan.name()); })
       .def("describe", describe)
       .def("describe_flow", describeFlow);
 }
@@ -208,6 +246,15 @@ void bindOperator(nb::module_ &module) {
              return toUnicode(take(explain(plan::dataOf(callee.plan()),
                                            take(callee.findCosts(sizes)))));
            })
+      .def("count_flops",
+           [](const Operator &callee, const std::vector<int64_t> &sizes) {
+             std::pair<int64_t, int64_t> flops;
+             const Costs costs = take(callee.findCosts(sizes));
+             for (const IssuedLaunch &issued : costs.launches)
+               (issued.backward ? flops.second : flops.first) +=
+                   issued.matmulFlops;
+             return flops;
+           })
       .def("cut",
            [](const Operator &callee, const std::vector<int64_t> &sizes,
               int64_t leastBytes) {
@@ -216,26 +263,26 @@ void bindOperator(nb::module_ &module) {
       .def("run_segment",
            [](const Operator &callee, const Segment &segment,
               const nb::list &capsules, const std::vector<int64_t> &sizes,
-              nb::handle allocate, uintptr_t stream, bool check) {
-             Exchange exchange(capsules, allocate, stream, check);
+              const Framework &framework) {
+             Exchange exchange(capsules, framework);
              take(callee.runSegment(segment, exchange.tensors, sizes,
                                     exchange.host));
              return exchange.outputs;
            })
       .def("forward",
            [](const Operator &callee, const nb::list &capsules, bool split,
-              nb::handle allocate, uintptr_t stream, bool check) {
-             Exchange exchange(capsules, allocate, stream, check);
+              const Framework &framework) {
+             Exchange exchange(capsules, framework);
              take(callee.forward(exchange.tensors, split, exchange.host));
              return exchange.outputs;
            })
-      .def("backward", [](const Operator &callee, const nb::list &capsules,
-                          const std::vector<int64_t> &sizes,
-                          nb::handle allocate, uintptr_t stream, bool check) {
-        Exchange exchange(capsules, allocate, stream, check);
-        take(callee.backward(exchange.tensors, sizes, exchange.host));
-        return exchange.outputs;
-      });
+      .def("backward",
+           [](const Operator &callee, const nb::list &capsules,
+              const std::vector<int64_t> &sizes, const Framework &framework) {
+             Exchange exchange(capsules, framework);
+             take(callee.backward(exchange.tensors, sizes, exchange.host));
+             return exchange.outputs;
+           });
 }
 
 } // namespace

@@ -5,6 +5,7 @@
 #include "runtime/core/Enqueue.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Graph.h"
+#include "runtime/cuda/Nvtx.h"
 
 #include <algorithm>
 #include <array>
@@ -63,8 +64,9 @@ void ReleaseCall::operator()(CallState *state) const {
 
 Executor::Executor(std::shared_ptr<Backend> backend, const Plan &plan)
     : backend(std::move(backend)), loaded(plan), schedule(plan::dataOf(plan)),
-      workspaces(*this->backend), savedBlocks(*this->backend),
-      statuses(*this->backend, schedule.plan) {}
+      forwardName(plan.name() + ".forward"),
+      backwardName(plan.name() + ".backward"), workspaces(*this->backend),
+      savedBlocks(*this->backend), statuses(*this->backend, schedule.plan) {}
 
 Executor::~Executor() {
   const Backend::Scope scope(*backend);
@@ -297,6 +299,11 @@ Result<void> Executor::runSegment(CallState &call, Stream stream,
 
 Result<void> Executor::run(CallState &call, const plan::Phase &phase,
                            const CallState &forward, Memory workspace) {
+  std::optional<NvtxRange> range;
+  if (backend->description().place.kind == Place::Kind::Cuda)
+    range.emplace(
+        (&phase == &schedule.plan.forward ? forwardName : backwardName)
+            .c_str());
   const Queue &queue = call.queue;
   if (queue.graph) {
     queue.graph->keep(storage.lock());

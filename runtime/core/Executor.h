@@ -15,6 +15,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace gradfuse::runtime {
@@ -91,6 +92,8 @@ private:
   const std::shared_ptr<Backend> backend;
   const Plan loaded;
   const Schedule schedule;
+  /// For profilers.
+  const std::string forwardName, backwardName;
   std::unique_ptr<LoadedKernels> kernels;
   Constants constants;
   MemoryPool workspaces, savedBlocks;

@@ -5,6 +5,8 @@
 #include "runtime/core/Enqueue.h"
 #include "runtime/core/Errors.h"
 
+#include <chrono>
+
 namespace gradfuse::runtime {
 namespace {
 
@@ -49,6 +51,33 @@ struct LaunchTimer final : LaunchObserver {
   std::vector<LaunchTime> times;
 };
 
+class HostTimer final : public LaunchObserver {
+public:
+  explicit HostTimer(Device device) : device(std::move(device)) {}
+
+  Result<void> before(std::string_view kernel, Stream stream) override {
+    GRADFUSE_TRY(device.synchronize(stream));
+    times.push_back({std::string(kernel)});
+    start = Clock::now();
+    return {};
+  }
+
+  Result<void> after(Stream stream) override {
+    GRADFUSE_TRY(device.synchronize(stream));
+    const std::chrono::duration<double, std::milli> taken =
+        Clock::now() - start;
+    times.back().milliseconds = taken.count();
+    return {};
+  }
+
+  std::vector<LaunchTime> times;
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Device device;
+  Clock::time_point start;
+};
+
 } // namespace
 
 Result<double> timeWork(const Device &device, Stream stream, const Work &work) {
@@ -76,6 +105,13 @@ Result<std::vector<LaunchTime>> timeLaunches(const Device &device,
     GRADFUSE_TRY(milliseconds);
     timer.times[i].milliseconds = *milliseconds;
   }
+  return timer.times;
+}
+
+Result<std::vector<LaunchTime>> timeLaunchesOnHost(const Device &device,
+                                                   const Work &work) {
+  HostTimer timer(device);
+  GRADFUSE_TRY(work());
   return timer.times;
 }
 

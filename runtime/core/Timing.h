@@ -24,5 +24,8 @@ struct LaunchTime {
 /// is timed alone, so their sum leaves out what dependent launches gain.
 Result<std::vector<LaunchTime>> timeLaunches(const Device &device,
                                              const Work &work);
+/// The same by the host's clock, for a device that has none of its own.
+Result<std::vector<LaunchTime>> timeLaunchesOnHost(const Device &device,
+                                                   const Work &work);
 
 } // namespace gradfuse::runtime

@@ -1,9 +1,9 @@
 // What Qwen3-30B-A3B's layer costs at 32,768 tokens, and what ptxas makes of
 // it.
 #include "gradfuse/Compiler.h"
+#include "lib/Report/Costs.h"
 #include "runtime/core/Access.h"
 #include "test/device/Disassemble.h"
-#include "lib/Report/Costs.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

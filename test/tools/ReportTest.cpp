@@ -1,8 +1,8 @@
 // The report is computed from the plan. This holds it to what the driver sees.
 #include "gradfuse/Compiler.h"
 #include "gradfuse/Runtime.h"
-#include "runtime/core/Access.h"
 #include "lib/Report/Costs.h"
+#include "runtime/core/Access.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/sim/Control.h"
 

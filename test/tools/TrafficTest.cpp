@@ -3,10 +3,10 @@
 // fetches twice and for the padding of tiles, and each case says how much those
 // come to.
 #include "gradfuse/Compiler.h"
+#include "lib/Report/Costs.h"
 #include "runtime/core/Access.h"
 #include "runtime/core/Element.h"
 #include "test/Take.h"
-#include "lib/Report/Costs.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/cli/TrainingStep.h"
 #include "tools/sim/Control.h"
@@ -81,8 +81,7 @@ protected:
     gradfuseSimClearLogs();
     take(step.run());
 
-    const Costs costs =
-        take(computeCosts(plan::dataOf(plan), test.tokens));
+    const Costs costs = take(computeCosts(plan::dataOf(plan), test.tokens));
     ASSERT_EQ(gradfuseSimLaunchCount(), costs.launches.size());
     int refetching = 0;
     for (size_t i = 0; i < costs.launches.size(); ++i) {

@@ -5,12 +5,12 @@
 // Each entry answers in JSON, with {"value": ...} or {"error": "..."}.
 #include "gradfuse/Cpu.h"
 #include "gradfuse/Runtime.h"
+#include "lib/Report/Costs.h"
 #include "runtime/core/Access.h"
 #include "runtime/core/Enqueue.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/Timing.h"
 #include "runtime/cuda/jit/Jit.h"
-#include "lib/Report/Costs.h"
 #include "tools/cli/TrainingStep.h"
 
 #include <nlohmann/json.hpp>
@@ -69,34 +69,6 @@ Result<Device> openDevice(const Json &request) {
 #endif
   return Device::cuda({.driver = request.at("driver")});
 }
-
-/// Times work by the host's clock, for a device that has no clock of its own.
-class HostTimer final : public runtime::LaunchObserver {
-public:
-  explicit HostTimer(Device device) : device(std::move(device)) {}
-
-  Result<void> before(std::string_view kernel, Stream stream) override {
-    GRADFUSE_TRY(device.synchronize(stream));
-    times.push_back({std::string(kernel)});
-    start = Clock::now();
-    return {};
-  }
-
-  Result<void> after(Stream stream) override {
-    GRADFUSE_TRY(device.synchronize(stream));
-    const std::chrono::duration<double, std::milli> taken =
-        Clock::now() - start;
-    times.back().milliseconds = taken.count();
-    return {};
-  }
-
-  std::vector<runtime::LaunchTime> times;
-
-private:
-  using Clock = std::chrono::steady_clock;
-  Device device;
-  Clock::time_point start;
-};
 
 /// Waits for each launch, and names it first, so that the log of a process that
 /// hangs or faults ends with the kernel that did it.
@@ -253,11 +225,8 @@ private:
 
   Result<std::vector<runtime::LaunchTime>>
   timeEachLaunch(const runtime::Work &work) const {
-    if (hasClock)
-      return runtime::timeLaunches(*device, work);
-    HostTimer timer(*device);
-    GRADFUSE_TRY(work());
-    return timer.times;
+    return hasClock ? runtime::timeLaunches(*device, work)
+                    : runtime::timeLaunchesOnHost(*device, work);
   }
 
   /// Each launch of several steps that run back to back, with the work that the
@@ -279,8 +248,7 @@ private:
     Json launches = Json::array();
     auto timed = times->begin();
     for (size_t i = 0; i < steps * costs->launches.size(); ++i) {
-      const IssuedLaunch &issued =
-          costs->launches[i % costs->launches.size()];
+      const IssuedLaunch &issued = costs->launches[i % costs->launches.size()];
       const std::string &kernel = data.kernels[issued.launch->kernel].name;
       timed = std::ranges::find(timed, times->end(), kernel,
                                 &runtime::LaunchTime::kernel);

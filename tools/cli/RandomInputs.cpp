@@ -6,6 +6,7 @@
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/ShapeBinder.h"
+#include "runtime/core/files/PlanFile.h"
 #include "tools/cli/Reference.h"
 #include "tools/cli/TrainingStep.h"
 
@@ -123,23 +124,35 @@ private:
   std::normal_distribution<double> normal;
 };
 
+/// By the argument's name. A stored plan has no ops to ask.
+Result<llvm::StringMap<Demands>>
+findDemands(const Source &source, const std::string &name,
+            std::unique_ptr<ParsedModule> &program) {
+  llvm::StringMap<Demands> demandsOf;
+  if (plan::looksLikePlan(source.contents))
+    return demandsOf;
+  auto parsed = ParsedModule::parse(source.contents, source.name);
+  GRADFUSE_TRY(parsed);
+  program = *std::move(parsed);
+  if (failed(gf::prepare(program->module(), name)))
+    return program->error();
+  FailureOr<gf::Entry> entry = gf::findEntry(program->module(), name);
+  if (failed(entry))
+    return program->error();
+  for (BlockArgument argument : entry->forward.getArguments())
+    gatherDemands(argument, demandsOf[gf::getArgumentName(
+                                entry->forward, argument.getArgNumber())]);
+  return demandsOf;
+}
+
 } // namespace
 
 Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
                                       const Source &source,
                                       const RandomOptions &options) {
-  auto program = ParsedModule::parse(source.contents, source.name);
-  GRADFUSE_TRY(program);
-  ModuleOp module = (*program)->module();
-  if (failed(gf::prepare(module, options.entry)))
-    return (*program)->error();
-  FailureOr<gf::Entry> entry = gf::findEntry(module, options.entry);
-  if (failed(entry))
-    return (*program)->error();
-  llvm::StringMap<Demands> demandsOf;
-  for (BlockArgument argument : entry->forward.getArguments())
-    gatherDemands(argument, demandsOf[gf::getArgumentName(
-                                entry->forward, argument.getArgNumber())]);
+  std::unique_ptr<ParsedModule> program; // The demands' sizes live in it.
+  auto demandsOf = findDemands(source, options.entry, program);
+  GRADFUSE_TRY(demandsOf);
 
   const plan::PlanData &data = plan::dataOf(plan);
   plan::ShapeBinder binder(data);
@@ -155,10 +168,10 @@ Result<NamedTensors> completeAtRandom(NamedTensors given, const Plan &plan,
 
   Generator generator(options.seed);
   for (auto [index, info] : llvm::enumerate(plan.signature())) {
-    if (!isRead(info) ||
+    if (!isRead(info) || (info.defaultsToOne && options.keepsDefaults) ||
         std::ranges::count(given, info.name, &NamedTensor::name))
       continue;
-    const Demands &demands = demandsOf[info.name];
+    const Demands &demands = (*demandsOf)[info.name];
     const bool isIndex =
         gradfuse::info(info.type).kind == DTypeKind::SignedInteger;
     if (isIndex && !demands.limit && !demands.isMask && !demands.isPacked)

@@ -13,6 +13,8 @@ struct RandomOptions {
   /// The value of each symbol that `given` leaves open.
   Tokens tokens;
   uint64_t seed = 0;
+  /// Draw no cotangent that defaults to 1.
+  bool keepsDefaults = false;
 };
 
 /// `given`, and seeded random host tensors for whatever else a step of `plan`

@@ -1,27 +1,14 @@
 #include "tools/cli/Reference.h"
 
 #include "dialect/Ops.h"
-#include "passes/Pipelines.h"
 #include "runtime/core/Errors.h"
 
-#include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 
 namespace gradfuse::cli {
 namespace {
-
-LogicalResult differentiate(ModuleOp module, const CompileOptions &options) {
-  gf::AppendBackwardPassOptions chosen;
-  chosen.entry = options.entry;
-  llvm::append_range(chosen.wrt, options.wrt);
-  llvm::append_range(chosen.of, options.of);
-  llvm::append_range(chosen.accumulate, options.accumulate);
-  return gf::runPasses(module, [&](OpPassManager &manager) {
-    gf::buildDifferentiatePipeline(manager, chosen);
-  });
-}
 
 /// That of a rounding to `value`'s type.
 Precision getPrecision(Value value) {
@@ -53,28 +40,14 @@ Precision getLoosestGemm(func::FuncOp forward) {
 
 Result<Reference> Reference::load(const Source &source,
                                   const CompileOptions &options) {
-  GRADFUSE_TRY(checkOptions(options));
-  auto parsed = ParsedModule::parse(source.contents, source.name);
-  GRADFUSE_TRY(parsed);
+  auto program = PlainProgram::load(source, options);
+  GRADFUSE_TRY(program);
   Reference reference;
-  reference.program = std::move(*parsed);
-
-  ModuleOp module = reference.program->module();
-  if (failed(gf::prepare(module, options.entry)))
-    return reference.program->error();
-  FailureOr<gf::Entry> entry = gf::findEntry(module, options.entry);
-  if (succeeded(entry) && options.grad && !entry->isDifferentiated()) {
-    reference.forward = module.clone();
-    if (failed(differentiate(module, options)))
-      return reference.program->error();
-    entry = gf::findEntry(module, options.entry);
-  }
-  if (failed(entry) || failed(gf::decompose(module, options.entry)))
-    return reference.program->error();
-  reference.entry = *entry;
+  reference.program = *std::move(program);
+  const gf::Entry entry = reference.getEntry();
 
   llvm::StringSet<> seen;
-  for (func::FuncOp func : {entry->forward, entry->backward}) {
+  for (func::FuncOp func : {entry.forward, entry.backward}) {
     if (!func)
       continue;
 
@@ -88,6 +61,7 @@ Result<Reference> Reference::load(const Source &source,
 }
 
 Precisions Reference::findPrecisions(const CompileOptions &options) const {
+  const gf::Entry entry = getEntry();
   const Precision moved =
       options.strict ? Precision::F32 : getLoosestGemm(entry.forward);
   Precisions precisions;
@@ -129,11 +103,11 @@ Precisions Reference::findPrecisions(const CompileOptions &options) const {
 
 Result<gf::HostTensors> Reference::run(const gf::HostTensors &inputs,
                                        bool f64) const {
-  auto outputs = gf::interpret(program->module(), inputs, {.f64 = f64});
+  auto outputs = gf::interpret(program.parsed->module(), inputs, {.f64 = f64});
   if (outputs)
     return std::move(*outputs);
   std::string message = llvm::toString(outputs.takeError());
-  Error diagnosed = program->error();
+  Error diagnosed = program.parsed->error();
   return diagnosed.message.empty() ? invalidArgument(message) : diagnosed;
 }
 

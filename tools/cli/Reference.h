@@ -1,13 +1,9 @@
 #pragma once
 
-#include "dialect/Graph/Signature.h"
-#include "gradfuse/Tensor.h"
-#include "lib/Driver/CompileHooks.h"
-#include "lib/Driver/ParsedModule.h"
 #include "lib/Interpreter/Interpreter.h"
+#include "lib/OpByOp/PlainProgram.h"
 #include "tools/cli/Compare.h"
 
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -27,18 +23,16 @@ public:
   Precisions findPrecisions(const CompileOptions &options) const;
 
   /// The program that `run` runs, and its entry.
-  mlir::gf::Entry getEntry() const { return entry; }
+  mlir::gf::Entry getEntry() const { return program.entry; }
   /// The program before `load` differentiated it, or null if it did not.
-  mlir::ModuleOp getForward() const { return *forward; }
+  mlir::ModuleOp getForward() const { return *program.forward; }
 
   /// The results and gradients. With `f64`, nothing is rounded.
   Result<mlir::gf::HostTensors> run(const mlir::gf::HostTensors &inputs,
                                     bool f64) const;
 
 private:
-  std::unique_ptr<ParsedModule> program;
-  mlir::OwningOpRef<mlir::ModuleOp> forward;
-  mlir::gf::Entry entry;
+  PlainProgram program;
   std::vector<std::string> names;
 };
 

@@ -1,11 +1,11 @@
 #include "lib/Driver/CompileHooks.h"
+#include "lib/Report/Costs.h"
 #include "runtime/core/Access.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/files/Files.h"
 #include "runtime/core/files/PlanFile.h"
 #include "runtime/cuda/jit/Headers.h"
 #include "tools/cli/Autotune.h"
-#include "lib/Report/Costs.h"
 #include "tools/cli/Flags.h"
 #include "tools/cli/RandomInputs.h"
 
@@ -136,8 +136,8 @@ Result<void> writeAll(llvm::ArrayRef<OutputFile> outputs) {
 }
 
 Result<void> compileAndWrite() {
-  bool describes =
-      wantsExplanation || !reportPath.empty() || !graphPath.empty() || !picturePath.empty();
+  bool describes = wantsExplanation || !reportPath.empty() ||
+                   !graphPath.empty() || !picturePath.empty();
   if (planPath.empty() && dumpFolder.empty() && !describes)
     return invalidArgument("nothing to do: pass -o, --report, --dump, "
                            "--explain, --graphviz or --memory-picture");

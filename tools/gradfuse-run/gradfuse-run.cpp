@@ -1,6 +1,7 @@
 #include "gradfuse/Cpu.h"
 #include "gradfuse/Runtime.h"
 #include "lib/Driver/CompileHooks.h"
+#include "lib/OpByOp/FindNan.h"
 #include "runtime/core/Errors.h"
 #include "runtime/core/files/PlanFile.h"
 #include "tools/cli/Autotune.h"
@@ -8,6 +9,7 @@
 #include "tools/cli/Devices.h"
 #include "tools/cli/Differences.h"
 #include "tools/cli/Flags.h"
+#include "tools/cli/Profile.h"
 #include "tools/cli/RandomInputs.h"
 #include "tools/cli/Reference.h"
 #include "tools/cli/Stopwatch.h"
@@ -27,7 +29,10 @@ namespace {
 
 enum class DeviceKind : uint8_t { Auto, Cuda, Cpu, Sim, Ref };
 
-constexpr int64_t kDefaultTokens = 67;
+/// For a check, and for a device that takes long over any more.
+constexpr int64_t kFewTokens = 67;
+constexpr int64_t kBenchTokens = 4096;
+constexpr int kMaxProfiledSteps = 9;
 
 /// LLVM's library has flags of its own, and aborts if two have one name.
 llvm::StringRef takeFromLlvm(llvm::StringRef flag) {
@@ -59,7 +64,11 @@ cl::opt<std::string> outputPath("outputs", kTool,
                                 cl::value_desc("OUT.safetensors"),
                                 cl::desc("Write the results and gradients"));
 cl::opt<int> benchSteps("bench", kTool, cl::value_desc("N"),
-                        cl::desc("Print the median time of N steps"));
+                        cl::desc("Print each kernel's time, and the median of "
+                                 "N steps; inputs left out are random"));
+cl::opt<bool> wantsNanSource(
+    "find-nan", kTool,
+    cl::desc("If an output holds a NaN, name the op that made it"));
 cl::opt<bool> inF64("f64", kTool,
                     cl::desc("On ref: compute in f64, and round only outputs"));
 cl::opt<bool> wantsCheck(
@@ -69,7 +78,7 @@ cl::opt<uint64_t> seed("seed", kTool, cl::value_desc("N"),
                        cl::desc("The seed of those random inputs"));
 cl::opt<std::string>
     savedInputPath("save-inputs", kTool, cl::value_desc("IN.safetensors"),
-                   cl::desc("Write the inputs that --check ran on"));
+                   cl::desc("Write the inputs that --check or --bench ran on"));
 
 Result<void> checkFlags(bool isPlan) {
   bool onRef = deviceKind == DeviceKind::Ref;
@@ -85,13 +94,14 @@ Result<void> checkFlags(bool isPlan) {
                            " is for compiled kernels, not --device=ref");
   if (inF64 && !onRef)
     return invalidArgument("--f64 needs --device=ref");
-  if (!savedInputPath.empty() && !wantsCheck)
-    return invalidArgument("--save-inputs needs --check");
+  if (!savedInputPath.empty() && !wantsCheck && !benchSteps)
+    return invalidArgument("--save-inputs needs --check or --bench");
   if (benchSteps.getNumOccurrences() && benchSteps < 1)
     return invalidArgument("--bench: expected at least 1 step, found ",
                            benchSteps.getValue());
-  if (outputPath.empty() && !wantsCheck && !benchSteps)
-    return invalidArgument("nothing to do: pass --outputs, --check or --bench");
+  if (outputPath.empty() && !wantsCheck && !benchSteps && !wantsNanSource)
+    return invalidArgument(
+        "nothing to do: pass --outputs, --check, --bench or --find-nan");
   return {};
 }
 
@@ -112,18 +122,67 @@ Result<NamedTensors> readInputs(llvm::ArrayRef<std::string> names) {
   return tensors;
 }
 
+/// `given`, and under `--check` or `--bench` random tensors for the rest.
+Result<NamedTensors> complete(const NamedTensors &given, const Plan &plan,
+                              const Source &source, bool isSlow) {
+  if (!wantsCheck && !benchSteps)
+    return given;
+  auto inputs = completeAtRandom(
+      given, plan, source,
+      {.entry = getCompileOptions("").entry,
+       .tokens = wantsCheck || isSlow ? getTokens(kFewTokens)
+                                      : getUsualTokens(plan, kBenchTokens),
+       .seed = seed,
+       .keepsDefaults = !wantsCheck});
+  GRADFUSE_TRY(inputs);
+  // A misspelt name in a file should not pass unnoticed.
+  if (!wantsCheck && !inputPaths.empty())
+    for (const NamedTensor &drawn : llvm::drop_begin(*inputs, given.size()))
+      note("'" + drawn.name + "' is not in --inputs, and is drawn at random");
+  if (!savedInputPath.empty())
+    GRADFUSE_TRY(saveSafetensors(savedInputPath, *inputs));
+  return inputs;
+}
+
+/// Under `--find-nan`, refuses outputs that hold a NaN.
+Result<void> refuseNan(const Source &source, const CompileOptions &options,
+                       const NamedTensors &inputs,
+                       const NamedTensors &outputs) {
+  if (!wantsNanSource)
+    return {};
+  const auto cpu = openCpu({.threads = threads});
+  GRADFUSE_TRY(cpu);
+  const auto report = findNan(source, options, *cpu, {inputs, outputs});
+  GRADFUSE_TRY(report);
+  if (report->remarks.empty()) {
+    note("no result or gradient holds a NaN");
+    return {};
+  }
+  std::string message = "found a NaN";
+  for (const NanReport::Remark &remark : report->remarks)
+    message += "\n" + remark.text;
+  if (report->isOurs)
+    message += ". The case is this command, with its program and its inputs; "
+               "--save-inputs=FILE keeps those that were drawn at random";
+  return makeError(ErrorCode::InvalidData, message);
+}
+
 /// Times `step` if that was asked for, and then writes the outputs, so that no
 /// refusal comes after them. `clock` is "gpu" or "cpu", or names what stands in
 /// for a GPU.
-Result<void> finish(const NamedTensors &outputs,
-                    const std::function<Result<void>()> &step,
-                    llvm::StringRef clock) {
+Result<void> finish(const NamedTensors &outputs, const runtime::Work &step,
+                    llvm::StringRef clock,
+                    llvm::function_ref<Result<std::string>()> profile = {}) {
   auto median = benchSteps ? medianMilliseconds(benchSteps, step) : 0.0;
   GRADFUSE_TRY(median);
+  const auto table = benchSteps && profile ? profile() : std::string();
+  GRADFUSE_TRY(table);
   if (!outputPath.empty())
     GRADFUSE_TRY(saveSafetensors(outputPath, outputs));
   if (!benchSteps)
     return {};
+  llvm::outs() << *table;
+  llvm::outs().flush();
   const bool standsIn = clock != "gpu" && clock != "cpu";
   if (standsIn)
     note(("this is the " + clock + "'s time on the host, not a GPU's").str());
@@ -134,15 +193,22 @@ Result<void> finish(const NamedTensors &outputs,
 }
 
 Result<void> runOnInterpreter(const Source &source) {
-  auto reference = Reference::load(source, getCompileOptions("sm_80"));
+  const CompileOptions options = getCompileOptions("sm_80");
+  auto reference = Reference::load(source, options);
   GRADFUSE_TRY(reference);
   auto given = readInputs(reference->inputNames());
+  GRADFUSE_TRY(given);
+  // Drawing needs a plan, which the IR from a later pass cannot give.
+  if (benchSteps)
+    if (const auto plan = compile(source, options))
+      given = complete(*given, *plan, source, /*isSlow=*/true);
   GRADFUSE_TRY(given);
   mlir::gf::HostTensors inputs = unpack(*given);
   auto values = reference->run(inputs, inF64);
   GRADFUSE_TRY(values);
   auto outputs = pack(*values);
   GRADFUSE_TRY(outputs);
+  GRADFUSE_TRY(refuseNan(source, options, *given, *outputs));
   auto step = [&]() -> Result<void> {
     GRADFUSE_TRY(reference->run(inputs, inF64));
     return {};
@@ -236,38 +302,47 @@ Result<void> check(const Source &source, const CompileOptions &options,
   return {};
 }
 
-Result<NamedTensors> readInputsOf(const Plan &plan) {
+Result<NamedTensors> getInputs(const Device &device, const Source &source,
+                               const Plan &plan) {
   std::vector<std::string> names;
   for (const TensorInfo &info : plan.signature())
     if (isRead(info))
       names.push_back(info.name);
-  return readInputs(names);
+  const auto given = readInputs(names);
+  GRADFUSE_TRY(given);
+  return complete(*given, plan, source, isSimulated(device));
 }
 
-/// Runs `plan`. `checkOutputs` is called only under `--check`.
-Result<void> runOnDevice(
-    const Device &device, const Plan &plan, const NamedTensors &inputs,
-    llvm::function_ref<Result<void>(const NamedTensors &, const TrainingStep &)>
-        checkOutputs = nullptr) {
+/// `source` is the IR that `options` have made `plan` of, or that plan itself.
+Result<void> runOnDevice(const Device &device, const Source &source,
+                         const CompileOptions &options, const Plan &plan) {
+  const auto inputs = getInputs(device, source, plan);
+  GRADFUSE_TRY(inputs);
   // Tensors that do not fit are refused before any kernel is compiled.
-  GRADFUSE_TRY(TrainingStep::checkTensors(plan, inputs));
+  GRADFUSE_TRY(TrainingStep::checkTensors(plan, *inputs));
   auto executable = device.load(plan);
   GRADFUSE_TRY(executable);
-  auto step = TrainingStep::create(device, *executable, inputs);
+  auto step = TrainingStep::create(device, *executable, *inputs);
   GRADFUSE_TRY(step);
   auto outputs = runOnce(*step);
   GRADFUSE_TRY(outputs);
+  GRADFUSE_TRY(refuseNan(source, options, *inputs, *outputs));
   if (wantsCheck) {
     auto poisoned =
-        TrainingStep::create(device, *executable, inputs, /*poison=*/true);
+        TrainingStep::create(device, *executable, *inputs, /*poison=*/true);
     GRADFUSE_TRY(poisoned);
-    GRADFUSE_TRY(checkOutputs(*outputs, *poisoned));
+    GRADFUSE_TRY(check(source, options, *inputs, *outputs, *poisoned));
   }
-  return finish(
-      *outputs, [&] { return step->runUnchecked(); },
-      isSimulated(device)        ? "simulator"
-      : device.target() == "cpu" ? "cpu"
-                                 : "gpu");
+  const runtime::Work work = [&] { return step->runUnchecked(); };
+  const auto profile = [&] {
+    return profileKernels(device, plan, *inputs,
+                          std::min<int>(benchSteps, kMaxProfiledSteps), work);
+  };
+  return finish(*outputs, work,
+                isSimulated(device)        ? "simulator"
+                : device.target() == "cpu" ? "cpu"
+                                           : "gpu",
+                profile);
 }
 
 Result<void> runSource(const Source &source) {
@@ -276,36 +351,21 @@ Result<void> runSource(const Source &source) {
   CompileOptions options = getCompileOptions(
       arch.empty() || device->target() == "cpu" ? device->target()
                                                 : arch.getValue());
-  auto getInputs = [&](const Plan &plan) {
-    auto given = readInputsOf(plan);
-    if (!given || !wantsCheck)
-      return given;
-    return completeAtRandom(*given, plan, source,
-                            {options.entry, getTokens(kDefaultTokens), seed});
-  };
-  auto plan = wantsAutotune() ? autotuneOn(*device, source, options, getInputs)
-                              : compile(source, options);
+  auto plan = wantsAutotune()
+                  ? autotuneOn(*device, source, options,
+                               std::bind_front(getInputs, *device, source))
+                  : compile(source, options);
   GRADFUSE_TRY(plan);
   warnOfPinnedSizes(*plan);
-  auto inputs = getInputs(*plan);
-  GRADFUSE_TRY(inputs);
-  if (!savedInputPath.empty())
-    GRADFUSE_TRY(saveSafetensors(savedInputPath, *inputs));
-  return runOnDevice(
-      *device, *plan, *inputs,
-      [&](const NamedTensors &outputs, const TrainingStep &poisoned) {
-        return check(source, options, *inputs, outputs, poisoned);
-      });
+  return runOnDevice(*device, source, options, *plan);
 }
 
-Result<void> runStoredPlan() {
+Result<void> runStoredPlan(const Source &source) {
   auto plan = loadStoredPlan(programPath);
   GRADFUSE_TRY(plan);
   auto device = openDevice(plan->target());
   GRADFUSE_TRY(device);
-  auto inputs = readInputsOf(*plan);
-  GRADFUSE_TRY(inputs);
-  return runOnDevice(*device, *plan, *inputs);
+  return runOnDevice(*device, source, {}, *plan);
 }
 
 Result<void> run() {
@@ -314,7 +374,7 @@ Result<void> run() {
   bool isPlan = plan::looksLikePlan(source->contents);
   GRADFUSE_TRY(checkFlags(isPlan));
   if (isPlan)
-    return runStoredPlan();
+    return runStoredPlan(*source);
   return deviceKind == DeviceKind::Ref ? runOnInterpreter(*source)
                                        : runSource(*source);
 }

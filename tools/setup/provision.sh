@@ -100,7 +100,7 @@ nvidia_folder() { echo "$deps/$1"/lib/python3*/site-packages/nvidia/cu13; }
 provide_cuda() {
   local toolkit
   for toolkit in "${CUDAToolkit_ROOT-}" "${CUDA_HOME-}" "${CUDA_PATH-}" /usr/local/cuda ""; do
-    [[ $toolkit && -f $toolkit/include/nvrtc.h ]] && break
+    [[ $toolkit && -f $toolkit/include/nvrtc.h && -d $toolkit/include/nvtx3 ]] && break
   done
   if [[ -z $toolkit ]]; then
     provide_python_packages nvrtc
