@@ -210,12 +210,19 @@ Spot Tracer::findFirstInfinity(Spot spot) {
 
 /// "model.py:3: gf.sqrt, in backward, DEED".
 Remark Tracer::locate(Operation *op, const std::string &deed) const {
-  const gf::OriginAttr origin = gf::getOrigin(op);
   const bool isBackward = op->getParentOp() == program.entry.backward;
-  Remark remark{concatText(origin ? "gf." + origin.getOpName().str()
-                                  : "the sum of an input's gradient",
-                           isBackward ? ", in backward, " : ", in forward, ",
-                           deed)};
+  const bool sumsGradients = isBackward && isa<gf::AccumulateOp>(op);
+  // Such a sum has the origin of the value, and its terms those of the users.
+  const auto users = llvm::map_to_vector(op->getOperands(), [](Value term) {
+    return term.getDefiningOp() ? gf::getOrigin(term.getDefiningOp()) : nullptr;
+  });
+  const bool hasOneUser = sumsGradients && users[0] && llvm::all_equal(users);
+  const gf::OriginAttr origin = hasOneUser ? users[0] : gf::getOrigin(op);
+  std::string name = origin ? "gf." + origin.getOpName().str() : "an input";
+  if (!origin || (sumsGradients && !hasOneUser))
+    name = "the sum of the gradients of " + name;
+  Remark remark{concatText(
+      name, isBackward ? ", in backward, " : ", in forward, ", deed)};
   FileLineColLoc place = program.sources->find(origin);
   if (!place && !(place = op->getLoc()->findInstanceOf<FileLineColLoc>()))
     return remark;

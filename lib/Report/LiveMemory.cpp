@@ -107,7 +107,9 @@ std::vector<Share> findLargest(const std::vector<Share> &values) {
     if (group.size() > 1)
       share.label += concatText(" (", group.size(), " times)");
   }
-  std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
+  std::ranges::sort(shares, {}, [](const Share &share) {
+    return std::pair(-share.bytes, std::string_view(share.label));
+  });
   if (shares.size() <= kMaxShares)
     return shares;
   Share rest{concatText(shares.size() - kMaxShares + 1, " smaller ones")};

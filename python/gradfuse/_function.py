@@ -28,6 +28,10 @@ class Function(abc.ABC):
     @abc.abstractmethod
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
+    @abc.abstractmethod
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """The kernels, saved values and live memory of this call, which is not run."""
+
 
 def find_function(handle: str) -> Any:
     return _functions[handle]

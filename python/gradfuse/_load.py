@@ -55,7 +55,7 @@ class _Loaded(Function):
         results = self._runner.run(*self._bind(args, kwargs))
         return results[0] if len(results) == 1 else results
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
         return self._runner.explain(*self._bind(args, kwargs))
 
 

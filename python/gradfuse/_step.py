@@ -254,12 +254,14 @@ class CompiledStep:
         # DLPack cannot say that a view is lazily negated.
         return [to_dlpack(each.resolve_neg() if each.is_neg() else each) for each in tensors]
 
-    def _call(self, phase: str, method: Callable[..., Any], *arguments: Any) -> list[Tensor]:
-        # On a GPU, waiting for the check of labels and indices would stall the stream.
-        stream, waits = 0, True
+    def _get_queue(self) -> tuple[int, bool]:
+        """The stream, and whether to wait for the check of labels and indices."""
         if self._on_gpu:
-            stream = torch.cuda.current_stream(self.device).cuda_stream
-            waits = torch.is_anomaly_enabled()
+            return torch.cuda.current_stream(self.device).cuda_stream, torch.is_anomaly_enabled()
+        return 0, True
+
+    def _call(self, phase: str, method: Callable[..., Any], *arguments: Any) -> list[Tensor]:
+        stream, waits = self._get_queue()
         if not torch.autograd._profiler_enabled():
             return method(*arguments, (self._allocate, stream, waits, None))
         # The profiler hears of a GPU's kernels from the driver.

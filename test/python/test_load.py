@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from layers import ROOT, assert_near, eager_moe, leaf, moe, moe_inputs, run_step
+from torch.utils.flop_counter import FlopCounterMode
 
 import gradfuse
 
@@ -38,6 +39,36 @@ def test_autocast_casts_to_the_declared_types_and_keeps_an_f32_gradient(load):
     with torch.autocast("cpu", torch.bfloat16):
         load(LINEAR)(x, w).sum().backward()
     assert_near([w.grad], [x.bfloat16().float().sum(0).expand(4, 8)], tolerance=1e-6)
+
+
+STORED = """
+func.func @stored(%x: tensor<?x8xf32>, %w: tensor<4x8xSTORAGE>) -> tensor<?x4xf32> {
+  %wide = gf.cast %w : (tensor<4x8xSTORAGE>) -> tensor<4x8xf32>
+  %y = gf.linear %x, %wide : (tensor<?x8xf32>, tensor<4x8xf32>) -> tensor<?x4xf32>
+  return %y : tensor<?x4xf32>
+}
+"""
+STORAGE = {
+    "ui8": torch.uint8,
+    "i8": torch.int8,
+    "f8E4M3FN": torch.float8_e4m3fn,
+    "f8E5M2": torch.float8_e5m2,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "simulated"), [*((name, False) for name in STORAGE), ("f8E5M2", True)]
+)
+def test_storage_types(load, name, simulated, monkeypatch):
+    monkeypatch.setattr(gradfuse._devices, "simulating", simulated)
+    layer, x = load(STORED.replace("STORAGE", name)), leaf(3, 8)
+    w = torch.randint(-100, 100, [8, 4]).to(STORAGE[name]).T
+    expected = run_step(lambda x, w: x @ w.float().T, [x, w])
+    assert_near(run_step(layer, [x, w]), expected)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_near(run_step(layer, [x, w]), expected)
+        with pytest.raises(gradfuse.Error, match=f"expected tensor<4x8x{name}>, found .*xf32"):
+            layer(x, w.float())
 
 
 def test_a_trace_loads(load):
@@ -123,6 +154,23 @@ def test_a_stored_plan_takes_the_cotangents_that_it_was_made_for(store):
     assert torch.equal(x.grad, 2 * x) and unused.grad is None
     with pytest.raises(gradfuse.Error, match="'result1' got a cotangent"):
         first(x, unused)[1].sum().backward()
+
+
+def test_a_stored_plan_is_explained_counted_and_checked(store):
+    layer = gradfuse.load(store(STORED.replace("STORAGE", "f8E5M2"), "--grad", "--wrt=x"))
+    x, w = leaf(50, 8), torch.ones(4, 8).to(torch.float8_e5m2).requires_grad_()
+    assert "@stored for cpu, with 50 tokens" in (text := layer.explain(x, w=w))
+    assert "from stored.mlir:4:8 gf.linear" in text
+    with pytest.raises(gradfuse.Error, match="'x': expected rank 2, found 0"):
+        layer.explain(x[0, 0], w)
+    with FlopCounterMode(display=False) as counter:
+        layer(x, w).sum().backward()
+    assert counter.get_total_flops() == 2 * 2 * 50 * 4 * 8
+    with (
+        torch.autograd.set_detect_anomaly(True),
+        pytest.raises(gradfuse.Error, match="'x' already"),
+    ):
+        layer(x * torch.nan, w)
 
 
 def test_bad_plans(store):

@@ -92,7 +92,8 @@ def test_a_second_batch_allocates_no_gradient(weight):
 
 def test_on_the_simulator(simulator, monkeypatch):
     monkeypatch.setitem(gradfuse._step._LEAST_BYTES, "cpu", 1)
-    x, w, function = torch.randn(8, 16).bfloat16(), leaf(24, 16), gradfuse.jit(mixed)
+    x, w = torch.randn(8, 16).bfloat16(), torch.nn.Parameter(torch.randn(24, 16))
+    function = gradfuse.jit(mixed)
     for _ in range(2):
         result = function(x, w)
         result.sum().backward()

@@ -21,7 +21,7 @@ DEPTH, WIDTH = 12, 256
 
 def stack(x, *weights):
     for weight in weights:
-        x = x + F.linear(x, weight).tanh()
+        x = F.linear(x, weight).tanh()
     return x
 
 
@@ -29,7 +29,7 @@ fused = gradfuse.jit(stack)
 
 
 def stack_inputs(tokens=256):
-    return [leaf(tokens, WIDTH), *(leaf(WIDTH, WIDTH, scale=0.03) for _ in range(DEPTH))]
+    return [leaf(tokens, WIDTH), *(leaf(WIDTH, WIDTH, scale=0.06) for _ in range(DEPTH))]
 
 
 def count_nodes(result):
@@ -60,13 +60,13 @@ def test_one_compilation_serves_small_and_large_calls(compilations):
 
 
 def test_the_peak_is_not_the_saved_values_plus_the_gradients():
-    # Each layer saves two matrices, and has a gradient, of this size.
+    # Each layer saves a matrix, and has a gradient, of this size.
     inputs, matrix = stack_inputs(WIDTH), WIDTH * WIDTH * 4
 
     def step(function):
+        function(*inputs).sum().backward()
         for each in inputs:
             each.grad = None
-        function(*inputs).sum().backward()
 
     step(fused)
     saved = count_peak_bytes(lambda: fused(*inputs))
@@ -90,7 +90,7 @@ def test_gradients_arrive_and_saved_values_go_layer_by_layer():
         result = fused(x, *weights)
     result.sum().backward()
     assert [at for at, _ in seen] == list(reversed(range(DEPTH)))
-    assert all(alive <= 2 * (at + 1) for at, alive in seen) and seen[0][1] >= DEPTH
+    assert all(alive <= at + 1 for at, alive in seen) and seen[0][1] >= DEPTH - 2
     assert not any(each() for each in saved)
 
 
@@ -159,7 +159,8 @@ def test_a_dispatch_mode_may_cover_backward_alone():
     for loss in fused(*inputs).sum(), checkpoint(fused, *inputs, use_reentrant=False).sum():
         with FlopCounterMode(display=False):
             assert_near(torch.autograd.grad(loss, inputs), expected, tolerance=0)
-    both = torch.autograd.grad(fused(*inputs), inputs, TwoTensor(*torch.ones(2, 256, WIDTH)))
+    ones = torch.ones(256, WIDTH)
+    both = torch.autograd.grad(fused(*inputs), inputs, TwoTensor(ones, ones.clone()))
     assert_near([each.b for each in both], expected, tolerance=0)
 
 

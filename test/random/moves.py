@@ -250,7 +250,7 @@ def cumsum(g):
 
 @move(1)
 def dropout(g):
-    seed = g.indices(Type((), "i64"), 1000)
+    seed = g.argument(Type((), "i64"), lambda: g.random.randrange(1000))
     g.op("dropout", [g.pick(), seed], attributes=f"p = {g.random.choice((0.1, 0.5))}")
 
 

@@ -78,7 +78,7 @@ std::vector<Row> sumByKernel(const Costs &costs, const TimedStep &step) {
   }
   std::vector<Row> rows;
   llvm::append_range(rows, llvm::make_second_range(sums));
-  std::ranges::stable_sort(rows, std::greater(), &Row::milliseconds);
+  std::ranges::sort(rows, std::greater(), &Row::milliseconds);
   return rows;
 }
 

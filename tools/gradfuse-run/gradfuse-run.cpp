@@ -69,6 +69,9 @@ cl::opt<int> benchSteps("bench", kTool, cl::value_desc("N"),
 cl::opt<bool> wantsNanSource(
     "find-nan", kTool,
     cl::desc("If an output holds a NaN, name the op that made it"));
+cl::opt<int64_t> maxInterpreted(
+    "max-interpreted", kTool, cl::Hidden, cl::init(NanSearch().maxInterpreted),
+    cl::desc("--find-nan compiles each op that has more elements than this"));
 cl::opt<bool> inF64("f64", kTool,
                     cl::desc("On ref: compute in f64, and round only outputs"));
 cl::opt<bool> wantsCheck(
@@ -152,7 +155,8 @@ Result<void> refuseNan(const Source &source, const CompileOptions &options,
     return {};
   const auto cpu = openCpu({.threads = threads});
   GRADFUSE_TRY(cpu);
-  const auto report = findNan(source, options, *cpu, {inputs, outputs});
+  const auto report =
+      findNan(source, options, *cpu, {inputs, outputs, maxInterpreted});
   GRADFUSE_TRY(report);
   if (report->remarks.empty()) {
     note("no result or gradient holds a NaN");
