@@ -71,9 +71,6 @@ provide_python_packages() {
   local list=$root/tools/setup/$1.txt venv=$deps/$1 create=("${@:2}")
   ((${#create[@]})) || create=(python3 -m venv)
   cmp -s "$list" "$venv/installed.txt" && return
-  # Checkouts with different lists may share an environment that satisfies them all.
-  [[ -f $venv/installed.txt ]] &&
-    "$venv/bin/pip" install --dry-run --no-index -r "$list" &>/dev/null && return
   say "installing $(grep -v '^#' "$list" | xargs) into $venv"
   rm -rf "$venv"
   "${create[@]}" "$venv" >/dev/null

@@ -115,12 +115,6 @@ def _has_hook(table: dict[int, Any], hook: Any) -> bool:
     return any(each is hook for each in table.values())
 
 
-def _find_block(model: nn.Module, name: str) -> nn.Module:
-    """The module that calls the named one, or calls PEFT's wrappers of it."""
-    block = model.get_submodule(name := name.rpartition(".")[0])
-    return _find_block(model, name) if name and _is_adapter(block) else block
-
-
 def apply(model: Model, *, skip: Collection[str] = ()) -> Model:
     """Fuses the experts, MLPs, norms, attention and head of a model, in place, and returns it.
 
@@ -136,15 +130,10 @@ def apply(model: Model, *, skip: Collection[str] = ()) -> Model:
             raise Error(f"skip: expected some of {', '.join(_FORWARDS)}, found {kind!r}")
 
     refusals: dict[Hashable, str] = {}
-    for name, module, kind, obstacle in list(find_candidates(model)):
-        if obstacle or kind in skipped or _parts.find_record(module):
-            continue
-        module.__class__ = _parts.derive_class(type(module), _FORWARDS[kind])
-        _parts.set_record(module, _parts.Record(refusals))
-        if kind == "experts":
-            block = _find_block(model, name)
-            if not _has_hook(block._forward_pre_hooks, _lora.adopt_wrappers):
-                block.register_forward_pre_hook(_lora.adopt_wrappers)
+    for _, module, kind, obstacle in list(find_candidates(model)):
+        if not (obstacle or kind in skipped or _parts.find_record(module)):
+            _parts.make_part(module, _FORWARDS[kind], refusals)
+    _lora.adopt_wrappers(model)
     if not _has_hook(model._forward_pre_hooks, _parts.enter_model):
         model.register_forward_pre_hook(_parts.enter_model, with_kwargs=True)
         model.register_forward_hook(_parts.leave_model, always_call=True)

@@ -74,9 +74,8 @@ class _Weights(Source):
         def compute(*inputs: Tensor) -> Tensor:
             given = dict(zip(places, inputs, strict=False))
             args, kwargs = structure.unflatten([given.get(at, x) for at, x in enumerate(flat)])
-            twin = object.__new__(type(module))
             parameters = dict(zip(names, inputs[len(places) :], strict=True))
-            vars(twin).update(vars(module), _parameters=parameters)
+            twin = _parts.copy_shallowly(module, type(module), parameters)
             with torch.autocast(device, lowered, enabled=lowered is not None):
                 return function(twin, *args, **kwargs)[1].contiguous()
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ import gradfuse.ops as ops
 from gradfuse._devices import find_autocast
 from gradfuse._jit import jit
 from gradfuse._native import Error
-from gradfuse.transformers import _lora, _parts
+from gradfuse.transformers import _formats, _lora, _parts
+from gradfuse.transformers._formats import name_weights
 
 _DYNAMIC = "x", "choices", "gates"
 # The implementations that compute what the interface describes, and nothing else.
@@ -24,19 +26,21 @@ _EQUIVALENT = None, "auto", "eager", "grouped_mm", "batched_mm", "gradfuse"
 class Projection(NamedTuple):
     """`x W^T + bias + sum of scale (x A^T) B^T`, for each expert."""
 
-    # As the module stores it. Only `_read_weight` knows how that is.
-    weight: Tensor
+    # As the module stores it.
+    weight: Tensor | _formats.Packed
     bias: Tensor | None
     adapters: Sequence[_lora.Factors]
 
 
-def _read_weight(module: Any, stored: Tensor) -> Tensor:
+def _read_weight(module: Any, stored: Tensor | _formats.Packed, dtype: torch.dtype) -> Tensor:
     """[E, N, K]. It is traced into the GEMM's operand, so no copy is made."""
+    if isinstance(stored, _formats.Packed):
+        return _formats.decode(stored, dtype)
     return ops.transpose(stored, [0, 2, 1]) if module.is_transposed else stored
 
 
 def _project(module: Any, rows: Tensor, offsets: Tensor, projection: Projection) -> Tensor:
-    weight = _read_weight(module, projection.weight)
+    weight = _read_weight(module, projection.weight, rows.dtype)
     if projection.bias is None:
         result = ops.grouped_gemm(rows, weight, offsets)
     else:
@@ -50,7 +54,7 @@ def _project(module: Any, rows: Tensor, offsets: Tensor, projection: Projection)
 def _experts(
     module: Any, x: Tensor, choices: Tensor, gates: Tensor, up: Projection, down: Projection
 ) -> Tensor:
-    count = up.weight.shape[0]
+    count = (up.weight.codes if isinstance(up.weight, _formats.Packed) else up.weight).shape[0]
     if module._is_expert_parallel:  # Another rank's experts have ids past the last.
         choices = ops.select(choices < count, choices, -1)
     offsets, slots, inverse = ops.moe_plan(choices, count)
@@ -75,8 +79,8 @@ def _strip_parametrizations(module: Any) -> Any:
     return stripped
 
 
-def _name_weights(module: Any) -> tuple[str, str]:
-    return "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
+def _list_factors(adapters: Sequence[_lora.Adapters], name: str) -> list[_lora.Factors]:
+    return [x for each in adapters if each.weight_name == name for x in each.factorize()]
 
 
 def _run(
@@ -87,13 +91,14 @@ def _run(
 ) -> Tensor:
     if module.has_post_expert_norm:
         raise Error("gradfuse cannot run experts that end in a norm of their own")
+    packing = _formats.find_packing(module)
     projections = [
         Projection(
-            getattr(module, name),
+            _formats.get_packed(module, name, packing) if packing else getattr(module, name),
             getattr(module, f"{name}_bias") if module.has_bias else None,
-            [x for each in adapters if each.weight_name == name for x in each.factorize()],
+            _list_factors(adapters, name),
         )
-        for name in _name_weights(module)
+        for name in name_weights(module)
     ]
     return function(_strip_parametrizations(module), *routed, *projections)
 
@@ -130,21 +135,45 @@ def _find_obstacle(base: Any, module: Any, count: int) -> str | None:
         return f"experts_implementation is {chosen!r}"
     if count != 3:
         return f"its forward got {count} arguments, and the interface has 3"
-    return _parts.find_interception(module) or _parts.find_odd_tensor(module.named_parameters())
+    packed = name_weights(module) if _formats.find_packing(module) else ()
+    tensors = [
+        (name, each.data if name.startswith(packed) else each)  # Their integers are expected.
+        for name, each in module.named_parameters()
+    ]
+    return _parts.find_interception(module) or _parts.find_odd_tensor(tensors)
+
+
+def _unpack_whole(
+    base: Any, module: Any, packing: _formats.Packing, adapters: Sequence[_lora.Adapters]
+) -> nn.Module:
+    """Ordinary experts with the same values, for one call."""
+    warnings.warn(
+        f"gradfuse unpacks the weights of {base.__name__} whole for each call, since it cannot fuse "
+        "them. gradfuse.transformers.report(model) says why.",
+        stacklevel=1,
+    )
+    weights = {}
+    for name in name_weights(module):
+        weight = _formats.unpack(_formats.get_packed(module, name, packing), packing.dtype, False)
+        for a, b, scale in _list_factors(adapters, name):
+            weight = weight + (b @ a * scale).to(weight.dtype)
+        weights[name] = (weight.mT if module.is_transposed else weight).contiguous()
+    twin = _parts.copy_shallowly(module, base, weights)
+    _formats.set_packing(twin, None)
+    return twin
 
 
 def forward(base: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
     adapters = _lora.get_pending(module)
 
     def stock() -> Any:
+        if packing := _formats.find_packing(module):
+            return base.forward(_unpack_whole(base, module, packing, adapters), *args, **kwargs)
         with _lora.merge(adapters):
             return base.forward(module, *args, **kwargs)
 
     if reason := _find_obstacle(base, module, len(args) + len(kwargs)):
         return _parts.leave(module, reason, stock)
-    for each in adapters:
-        if each.weight_name not in _name_weights(module):
-            return _parts.leave(module, f"'{each.weight_name}' has an adapter", stock)
     routed = args
     if kwargs:
         routed = inspect.signature(base.forward).bind(module, *args, **kwargs).args[1:]

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
-from gradfuse.transformers import _parts
+from gradfuse._native import Error
+from gradfuse.transformers import _formats, _parts
+from gradfuse.transformers._formats import name_weights
 
 
 class Factors(NamedTuple):
@@ -80,30 +81,65 @@ def _restore(base: type) -> nn.Module:
 
 @functools.cache
 def _derive_class(base: Any) -> Any:
-    def activate(self: Any, active_adapters: list[str]) -> Any:
-        experts = self.get_base_layer()
-        # Code that runs before the experts' own forward has to find the merged weight.
-        if not _parts.is_active() or self.num_experts == 1 or _parts.is_intercepted(experts):
-            return base._activate_lora(self, active_adapters)
-        names = [each for each in active_adapters if each in self.lora_A]
-        return _leave_note(Adapters(self, base, names))
+    class Wrapper(base):
+        def _find_packed(self) -> _formats.Packed | None:
+            experts = self.get_base_layer()
+            packing = _formats.find_packing(experts)
+            if packing and self.parameter_name in name_weights(experts):
+                return _formats.get_packed(experts, self.parameter_name, packing)
+            return None
 
-    def reduce(self: nn.Module, protocol: int) -> Any:
-        return _restore, (base,), self.__getstate__()
+        def get_param(self) -> Any:
+            """PEFT takes the adapter's shapes, type and device from it."""
+            if (packed := self._find_packed()) is None:
+                return super().get_param()
+            shape = _formats.get_unpacked_shape(packed, self.get_base_layer().is_transposed)
+            return packed.codes.new_empty((), dtype=packed.packing.dtype).expand(shape)
 
-    return type(base.__name__, (base,), {"_activate_lora": activate, "__reduce_ex__": reduce})
+        def _activate_lora(self, active_adapters: list[str]) -> Any:
+            experts = self.get_base_layer()
+            # Code that runs before the experts' own forward has to find the merged weight.
+            can_wait = _parts.is_active() and not _parts.is_intercepted(experts)
+            is_factored = self.parameter_name in name_weights(experts) and self.num_experts > 1
+            if not (can_wait and is_factored) and self._find_packed() is None:
+                return super()._activate_lora(active_adapters)
+            names = [each for each in active_adapters if each in self.lora_A]
+            return _leave_note(Adapters(self, base, names))
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            if _formats.find_packing(self.get_base_layer()):
+                return _parts.call_outside_graph(super().forward, *args, **kwargs)
+            return super().forward(*args, **kwargs)
+
+        def merge(self, *args: Any, **kwargs: Any) -> None:
+            if self._find_packed() is not None:
+                raise Error(
+                    f"an adapter cannot be merged into the packed '{self.parameter_name}'. "
+                    "Call the model's dequantize() first."
+                )
+            super().merge(*args, **kwargs)
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return _restore, (base,), self.__getstate__()
+
+    # PEFT knows its wrappers by this name.
+    Wrapper.__name__ = Wrapper.__qualname__ = base.__name__
+    return Wrapper
 
 
-def adopt_wrappers(block: nn.Module, args: Any) -> None:
-    """A hook before the forward of the experts' parent, since PEFT may come after `apply`."""
-    if torch.compiler.is_compiling():
-        return
+def _adopt(module: nn.Module, name: str, held: Any) -> None:
     base = getattr(sys.modules.get("peft.tuners.lora.layer"), "ParamWrapper", None)
-    if base is None or not hasattr(base, "_activate_lora"):
-        return
-    for child in block.children():
-        while isinstance(child, base):
-            experts = child.get_base_layer()
-            if type(child) is base and _parts.find_record(experts) and hasattr(experts, "has_gate"):
-                child.__class__ = _derive_class(base)
-            child = child.base_layer
+    if name == "base_layer" and type(module) is base and hasattr(base, "_activate_lora"):
+        experts = held.get_base_layer() if isinstance(held, base) else held
+        if _parts.find_record(experts) and hasattr(experts, "has_gate"):
+            module.__class__ = _derive_class(base)
+
+
+def adopt_wrappers(model: nn.Module) -> None:
+    for module in model.modules():
+        if "base_layer" in module._modules:
+            _adopt(module, "base_layer", module.base_layer)
+
+
+# PEFT may come after `apply`, and a wrapper reads the weight's shape while it is being built.
+nn.modules.module.register_module_module_registration_hook(_adopt)

@@ -19,6 +19,7 @@ from gradfuse._function import Function
 from gradfuse._guards import has_global_hooks
 from gradfuse._jit import jit
 from gradfuse._step import CompiledStep
+from gradfuse.transformers._formats import find_packing
 
 T = TypeVar("T")
 # Takes the module's former class, the module, and the arguments of its forward.
@@ -51,10 +52,6 @@ def get_record(module: nn.Module) -> Record:
     return vars(module)[_RECORD]
 
 
-def set_record(module: nn.Module, record: Record) -> None:
-    vars(module)[_RECORD] = record
-
-
 # When parts are fused
 
 
@@ -85,6 +82,11 @@ def is_active() -> bool:
     return torch.is_grad_enabled() or _model_call.trains_or_scores
 
 
+@torch.compiler.disable
+def call_outside_graph(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    return function(*args, **kwargs)
+
+
 # The subclasses
 
 
@@ -96,9 +98,11 @@ def _restore(base: type, forward: Forward) -> nn.Module:
 def derive_class(base: Any, fused_forward: Forward) -> Any:
     @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if not is_active():
-            return base.forward(self, *args, **kwargs)
-        return fused_forward(base, self, *args, **kwargs)
+        if is_active():
+            return fused_forward(base, self, *args, **kwargs)
+        if find_packing(self):  # The module's own code cannot read its weights.
+            return call_outside_graph(fused_forward, base, self, *args, **kwargs)
+        return base.forward(self, *args, **kwargs)
 
     def reduce(self: nn.Module, protocol: int) -> Any:
         if type(self) is not derived:
@@ -108,6 +112,18 @@ def derive_class(base: Any, fused_forward: Forward) -> Any:
     # transformers and PEFT look for modules by the names of their classes.
     derived = type(base.__name__, (base,), {"forward": forward, "__reduce_ex__": reduce})
     return derived
+
+
+def make_part(module: nn.Module, forward: Forward, refusals: dict[Hashable, str]) -> None:
+    module.__class__ = derive_class(type(module), forward)
+    vars(module)[_RECORD] = Record(refusals)
+
+
+def copy_shallowly(module: nn.Module, kind: type, parameters: dict[str, Tensor]) -> Any:
+    """A module of class `kind` that shares all with `module` but these parameters."""
+    twin: Any = object.__new__(kind)
+    vars(twin).update(vars(module), _parameters=module._parameters | parameters)
+    return twin
 
 
 @functools.cache

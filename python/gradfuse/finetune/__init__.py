@@ -1,0 +1,1 @@
+"""The command `gradfuse-finetune`, which is also `python -m gradfuse.finetune`."""
