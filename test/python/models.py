@@ -44,6 +44,7 @@ FAMILIES = {
     "gemma2": {"head_dim": 16, "final_logit_softcapping": 2.0, "sliding_window": 4},
     "gpt2": {"attn_pdrop": 0.0, "resid_pdrop": 0.0, "embd_pdrop": 0.0},
 }
+EXPERT_WEIGHTS = {"target_modules": [], "target_parameters": ["gate_up_proj", "down_proj"]}
 
 
 def build(family, implementation=None, attention=None, **changes):
@@ -58,6 +59,14 @@ def build(family, implementation=None, attention=None, **changes):
         if parameter.ndim == 1 or not parameter.any():  # Biases start at 0, and norms at 1.
             parameter.data += 0.2 * torch.randn_like(parameter)
     return model
+
+
+def add_lora(model, **targets):
+    import peft
+
+    torch.manual_seed(0)
+    config = peft.LoraConfig(r=2, lora_alpha=3, init_lora_weights=False, **targets)
+    return peft.get_peft_model(model, config)
 
 
 def make_pair(family="granitemoe", **changes):

@@ -9,8 +9,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from checkpoints import make_tokenizer
 from layers import assert_near
 from models import (
+    EXPERT_WEIGHTS,
+    add_lora,
     build,
     differentiate,
     find_fused,
@@ -172,7 +175,10 @@ def test_a_hook_inside_a_part_is_called_while_it_is_there():
     seen = []
     hook = ours.model.layers[0].mlp.up_proj.register_full_backward_hook(lambda *_: seen.append(1))
     assert_same_step(ours, stock)
-    assert (seen, find_reasons(ours)) == ([1], {"mlp": "'up_proj' has a hook or a replaced forward"})
+    assert (seen, find_reasons(ours)) == (
+        [1],
+        {"mlp": "'up_proj' has a hook or a replaced forward"},
+    )
     hook.remove()
     train_step(ours)
     assert find_reasons(ours) == {}
@@ -354,19 +360,17 @@ def test_trainer(tmp_path):
 
 def test_sft_trainer(tmp_path):
     import datasets
-    import tokenizers
     import trl
 
-    words = tokenizers.models.WordLevel({str(each): each for each in range(64)}, "3")
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer(words), pad_token="0", bos_token="1", eos_token="2"
-    )
+    tokenizer = make_tokenizer()
     rows = [each["input_ids"][: 4 + at].tolist() for at, each in enumerate(make_examples())]
     data = datasets.Dataset.from_dict({"input_ids": rows})
 
     def train(model):
         options = trl.SFTConfig(tmp_path, bf16=False, **TRAINING)
-        return summarize(trl.SFTTrainer(model, options, train_dataset=data, processing_class=tokenizer))
+        return summarize(
+            trl.SFTTrainer(model, options, train_dataset=data, processing_class=tokenizer)
+        )
 
     ours, stock = make_pair()
     assert_near(train(ours), train(stock), 1e-4)
@@ -376,23 +380,12 @@ def test_sft_trainer(tmp_path):
 # PEFT
 
 
-def add_lora(model, **targets):
-    import peft
-
-    torch.manual_seed(0)
-    config = peft.LoraConfig(r=2, lora_alpha=3, init_lora_weights=False, **targets)
-    return peft.get_peft_model(model, config)
-
-
 def test_lora_on_modules():
     targets = {"target_modules": "all-linear", "modules_to_save": ["lm_head"]}
     stock = add_lora(build("llama"), **targets)
     ours = apply(copy.deepcopy(stock))
     assert_same_step(ours, stock)
     assert find_fused(ours) == DENSE
-
-
-EXPERT_WEIGHTS = {"target_modules": [], "target_parameters": ["gate_up_proj", "down_proj"]}
 
 
 @pytest.mark.parametrize(("family", "is_peft_first"), [("granitemoe", True), ("gpt_oss", False)])

@@ -1,24 +1,27 @@
 #!/usr/bin/env python3
-"""Times a trained model's training step on the CPU, with and without gradfuse.transformers.apply.
+"""Times a trained model's training step on the CPU, with and without gradfuse.transformers.
 
-It also times the overhead of one call. The default model is a download of 2.7 GB, and its step in
-f32 needs 15 GB of memory.
+Each contender has a process of its own, so that its peak memory includes loading. The default model
+is a download of 2.7 GB, and its step in f32 needs 16 GB of memory. The overhead of one call is timed
+too.
 """
 
 import argparse
-import copy
 import math
+import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pydoc_data.topics import topics
-from typing import Any
+from typing import Any, NamedTuple
 
 import heap
+import peft
 import torch
 import transformers
 
@@ -31,6 +34,8 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 # Relative, of the loss and of the gradients' norm. A token whose router scores nearly tie may go to
 # another expert.
 TOLERANCES = {"f32": (1e-4, 1e-2), "bf16": (1e-2, 1e-1)}
+# Of the first loss, between packed experts and floats.
+NF4_TOLERANCE = 0.2
 
 
 @gradfuse.jit
@@ -77,82 +82,100 @@ def print_overhead() -> None:
         print(f"  {name:32}{ours:8.0f}{empty:13.0f}")
 
 
-class Contender:
-    def __init__(self, model: Any, ids: torch.Tensor) -> None:
-        self.model, self.ids = model, ids
-        # It does an update's work and moves nothing, so that every step has the same loss.
-        self.optimizer = torch.optim.SGD(model.parameters(), lr=0)
-        self.times: list[float] = []
-        self.loss = self.gradient_norm = math.nan
-        self.peak = 0
-
-    def differentiate(self) -> None:
-        loss = self.model(self.ids, labels=self.ids).loss
-        loss.backward()
-        self.loss = loss.item()
-
-    def step(self) -> None:
-        elapsed = seconds(self.differentiate)
-        if not self.times:
-            norms = (each.grad.norm(dtype=torch.float32) for each in self.model.parameters())
-            self.gradient_norm = math.hypot(*norms)
-        self.times.append(elapsed + seconds(self.optimizer.step) + seconds(self.optimizer.zero_grad))
-
-    def start(self) -> None:
-        """Takes the first two steps, and notes the process's peak resident memory in them."""
-        heap.peak_growth(self.step, self.step)
-        self.peak = heap.resident_bytes("VmHWM")
+class Outcome(NamedTuple):
+    # Of each step. The first one traces and compiles.
+    times: list[float]
+    losses: list[float]
+    gradient_norm: float
+    peak_bytes: int
 
 
-def load(options: argparse.Namespace) -> tuple[Any, torch.Tensor]:
-    """The model, and the start of Python's language reference as one sequence."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+def load(options: argparse.Namespace, is_ours: bool) -> tuple[Any, Any]:
+    """The model and its optimizer."""
     changes = {"num_hidden_layers": options.layers} if options.layers else {}
+    if options.lora and is_ours:
+        changes["quantization_config"] = gradfuse.transformers.ExpertsQuantization("nf4")
     model = transformers.AutoModelForCausalLM.from_pretrained(
         options.model, dtype=DTYPES[options.dtype], **changes
     )
+    if options.lora:
+        torch.manual_seed(0)
+        weights = ["experts.gate_up_proj", "experts.down_proj"]
+        config = peft.LoraConfig(r=8, lora_alpha=16, target_modules=[], target_parameters=weights)
+        model = peft.get_peft_model(model, config)
+        optimizer = torch.optim.AdamW([x for x in model.parameters() if x.requires_grad], lr=2e-4)
+    else:  # It does an update's work and moves nothing, so that every step has the same loss.
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    return (gradfuse.transformers.apply(model) if is_ours else model).train(), optimizer
+
+
+def read_text(options: argparse.Namespace) -> torch.Tensor:
+    """The start of Python's language reference, as one sequence."""
     text = "\n".join(topics.values())[: 20 * options.tokens]
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
-    return model.train(), tokenizer(text, return_tensors="pt").input_ids[:, : options.tokens]
+    return tokenizer(text, return_tensors="pt").input_ids[:, : options.tokens]
+
+
+def train(options: argparse.Namespace, is_ours: bool) -> Outcome:
+    def differentiate() -> None:
+        loss = model(ids, labels=ids).loss
+        loss.backward()
+        losses.append(loss.item())
+
+    if options.keep_pages:
+        heap.keep_pages()
+    torch.set_num_threads(options.threads)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    ids, (model, optimizer) = read_text(options), load(options, is_ours)
+    losses: list[float] = []
+    times = [seconds(differentiate)]
+    norm = math.hypot(*(x.grad.norm().item() for x in model.parameters() if x.requires_grad))
+    times[0] += seconds(optimizer.step) + seconds(optimizer.zero_grad)
+    for _ in range(options.rounds):
+        times.append(sum(map(seconds, (differentiate, optimizer.step, optimizer.zero_grad))))
+    if is_ours:
+        print(gradfuse.transformers.report(model), flush=True)
+    return Outcome(times, losses, norm, heap.resident_bytes("VmHWM"))
+
+
+def train_apart(options: argparse.Namespace, is_ours: bool) -> Outcome:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(train, options, is_ours).result()
 
 
 def print_steps(options: argparse.Namespace) -> None:
-    model, ids = load(options)
-    # The two share their weights, so that both fit and can take turns.
-    twin = copy.deepcopy(model, {id(each): each for each in model.parameters()})
-    stock, ours = Contender(model, ids), Contender(gradfuse.transformers.apply(twin), ids)
-    stock.start()
-    ours.start()
-    for _ in range(options.rounds - 1):
-        stock.step()
-        ours.step()
-
-    print(f"{options.model}, {options.dtype}, {ids.numel()} tokens")
-    print(gradfuse.transformers.report(twin))
-    print(f"{'Forward, backward and SGD':28}{'seconds':>9}{'peak GB':>9}{'loss':>10}{'|grad|':>10}")
-    for name, each in ("transformers", stock), ("with apply", ours):
+    stock, ours = train_apart(options, False), train_apart(options, True)
+    print(f"{options.model}, {options.dtype}, {options.tokens} tokens")
+    title = "LoRA and AdamW" if options.lora else "All weights and SGD"
+    print(f"{title:20}{'seconds':>22}{'peak GB':>9}{'first loss':>12}{'last':>10}{'|grad|':>10}")
+    for name, each in ("transformers", stock), ("gradfuse", ours):
+        times = each.times[1:]
+        spread = f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})"
         print(
-            f"  {name:26}{statistics.median(each.times[1:]):9.2f}{each.peak / 1e9:9.2f}"
-            f"{each.loss:10.5f}{each.gradient_norm:10.4f}"
+            f"  {name:16}{spread:>24}{each.peak_bytes / 1e9:9.2f}"
+            f"{each.losses[0]:12.5f}{each.losses[-1]:10.5f}{each.gradient_norm:10.4f}"
         )
-    speeds = [theirs / mine for theirs, mine in zip(stock.times[1:], ours.times[1:], strict=True)]
-    floor = 2 * sum(each.nbytes for each in model.parameters())
-    print(f"Speed: {statistics.median(speeds):.2f}x ({min(speeds):.2f} to {max(speeds):.2f})")
-    print(f"Peak memory: {ours.peak / stock.peak:.2f}x. Weights and gradients: {floor / 1e9:.2f} GB")
-    cold = ours.times[0] - statistics.median(ours.times[1:])
-    print(f"Tracing and compiling, from an empty cache: {cold:.0f} s more in the first step")
+    theirs, mine = (statistics.median(each.times[1:]) for each in (stock, ours))
+    print(f"Speed: {theirs / mine:.2f}x. Peak memory: {ours.peak_bytes / stock.peak_bytes:.2f}x")
+    print(f"The first step, which compiles from an empty cache: {ours.times[0] - mine:.0f} s more")
 
-    pairs = (ours.loss, stock.loss), (ours.gradient_norm, stock.gradient_norm)
-    for pair, tolerance in zip(pairs, TOLERANCES[options.dtype], strict=True):
-        if not math.isclose(*pair, rel_tol=tolerance):
-            sys.exit("the loss or the gradients differ from those of transformers")
+    if options.lora:
+        agrees = abs(ours.losses[0] - stock.losses[0]) <= NF4_TOLERANCE
+        agrees &= ours.losses[-1] < ours.losses[0]
+    else:
+        pairs = (ours.losses[0], stock.losses[0]), (ours.gradient_norm, stock.gradient_norm)
+        limits = zip(pairs, TOLERANCES[options.dtype], strict=True)
+        agrees = all(math.isclose(*pair, rel_tol=limit) for pair, limit in limits)
+    if not agrees:
+        sys.exit("the losses or the gradients differ from those of transformers")
 
 
 def main() -> None:
     has_bf16 = torch.cpu._is_avx512_bf16_supported()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--lora", action="store_true", help="train adapters on the experts, ours in NF4")
     parser.add_argument("--layers", type=int, help="keep only so many of its layers")
     parser.add_argument("--tokens", type=int, default=1024)
     parser.add_argument("--dtype", choices=DTYPES, default="bf16" if has_bf16 else "f32")
@@ -163,8 +186,6 @@ def main() -> None:
     if min(options.rounds, options.threads, options.tokens - 1) < 1:
         parser.error("--rounds and --threads must be at least 1, and --tokens at least 2")
 
-    if options.keep_pages:
-        heap.keep_pages()
     torch.set_num_threads(options.threads)
     versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
     print(f"{versions}, {options.threads} threads, {options.rounds} rounds", flush=True)

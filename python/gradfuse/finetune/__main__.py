@@ -22,7 +22,9 @@ def _bounded(kind: type, least: float, most: float = math.inf) -> Callable[[str]
             pass
         noun = "an integer" if kind is int else "a number"
         bound = "" if most == math.inf else f" and under {most}"
-        raise argparse.ArgumentTypeError(f"expected {noun} of at least {least}{bound}, found {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected {noun} of at least {least}{bound}, found {text!r}"
+        )
 
     return parse
 

@@ -100,4 +100,8 @@ def collate(examples: Sequence[Example]) -> dict[str, Tensor]:
     positions = torch.arange(ids.shape[1])
     mask = positions < torch.tensor([[len(each.ids)] for each in examples])
     is_learnt = mask & (positions >= torch.tensor([[each.prompt_length] for each in examples]))
-    return {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.where(is_learnt, _IGNORED)}
+    return {
+        "input_ids": ids,
+        "attention_mask": mask.long(),
+        "labels": ids.where(is_learnt, _IGNORED),
+    }

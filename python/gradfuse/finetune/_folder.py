@@ -73,8 +73,12 @@ def check(folder: Path, settings: dict[str, Any]) -> datetime.datetime:
     elif find_checkpoint(folder) or any(folder.glob("*.safetensors")):
         for name, value in settings.items():
             if saved.get(name) != value:
-                change = "other data" if name == "data" else f"{name} {saved.get(name)}, not {value}"
-                raise Error(f"the run in {folder} has {change}. Repeat its command, or change --output.")
+                change = (
+                    "other data" if name == "data" else f"{name} {saved.get(name)}, not {value}"
+                )
+                raise Error(
+                    f"the run in {folder} has {change}. Repeat its command, or change --output."
+                )
         return datetime.datetime.fromisoformat(saved["started"])
     return datetime.datetime.now()
 

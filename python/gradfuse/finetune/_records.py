@@ -37,7 +37,9 @@ class BadLine(Exception):
     pass
 
 
-def convert_lines(path: Path, lines: Iterable[tuple[int, T]], convert: Callable[[T], U]) -> dict[int, U]:
+def convert_lines(
+    path: Path, lines: Iterable[tuple[int, T]], convert: Callable[[T], U]
+) -> dict[int, U]:
     """Goes on after a `BadLine`, so that one run shows them all."""
     converted, faults = {}, []
     for number, each in lines:
@@ -98,7 +100,9 @@ def _parse(line: str) -> Record:
         fields = json.loads(line.lstrip("\ufeff"))  # Files that were joined keep their marks.
         json.dumps(fields, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        raise BadLine(f"expected one JSON object, but at column {error.colno}: {error.msg}") from None
+        raise BadLine(
+            f"expected one JSON object, but at column {error.colno}: {error.msg}"
+        ) from None
     except UnicodeEncodeError:
         raise BadLine("a string has half of a surrogate pair") from None
     except (RecursionError, ValueError) as error:

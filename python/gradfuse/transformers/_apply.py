@@ -59,7 +59,9 @@ def _is_mlp(module: nn.Module, heads: Collection[nn.Module]) -> bool:
     if type(module).forward is nn.Module.forward or _count_projections(module) < 2:
         return False
     parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
-    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
     return (
         1 <= len(named) <= _MAX_MLP_ARGUMENTS
         and all(each.ndim <= 2 for each in module.parameters())

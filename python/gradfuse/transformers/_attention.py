@@ -31,7 +31,12 @@ _running = _Running()
 
 @functools.cache
 def asks_interface(kind: type) -> bool:
-    methods = (inspect.unwrap(x) for base in kind.__mro__ for x in vars(base).values() if inspect.isfunction(x))
+    methods = (
+        inspect.unwrap(x)
+        for base in kind.__mro__
+        for x in vars(base).values()
+        if inspect.isfunction(x)
+    )
     codes = [each.__code__ for each in methods if inspect.isfunction(each)]
     return any({"ALL_ATTENTION_FUNCTIONS", "get_interface"} <= set(x.co_names) for x in codes)
 

@@ -139,7 +139,9 @@ class Deferred(Tensor):
 
     def _defer(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> "Deferred":
         blank = torch.empty(0, dtype=self.dtype, device="meta")
-        blank = blank.set_(blank.untyped_storage(), self.storage_offset(), self.shape, self.stride())
+        blank = blank.set_(
+            blank.untyped_storage(), self.storage_offset(), self.shape, self.stride()
+        )
         kwargs = {name: each for name, each in kwargs.items() if name not in _PLACEMENT}
         like = op(blank, *args, **kwargs)
         step = Step(op, tuple(args), kwargs, like.shape, torch.is_grad_enabled())
@@ -190,11 +192,9 @@ class Deferred(Tensor):
 _PLACEMENT = "device", "layout", "pin_memory", "non_blocking"
 # The methods that reach a tensor's memory without the dispatcher.
 _OF_MEMORY = {
-    getattr(Tensor, name)
-    for name in """
-        __array__ __deepcopy__ __dlpack__ __format__ __reduce_ex__ __repr__ apply_ data_ptr numpy
-        storage tolist untyped_storage
-    """.split()
+    *(Tensor.__array__, Tensor.__deepcopy__, Tensor.__dlpack__, Tensor.__format__),
+    *(Tensor.__reduce_ex__, Tensor.__repr__, Tensor.apply_, Tensor.data_ptr, Tensor.numpy),
+    *(Tensor.storage, Tensor.tolist, Tensor.untyped_storage),
 }
 
 

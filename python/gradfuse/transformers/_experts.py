@@ -148,8 +148,8 @@ def _unpack_whole(
 ) -> nn.Module:
     """Ordinary experts with the same values, for one call."""
     warnings.warn(
-        f"gradfuse unpacks the weights of {base.__name__} whole for each call, since it cannot fuse "
-        "them. gradfuse.transformers.report(model) says why.",
+        f"gradfuse unpacks the weights of {base.__name__} whole for each call, since it cannot "
+        "fuse them. gradfuse.transformers.report(model) says why.",
         stacklevel=1,
     )
     weights = {}

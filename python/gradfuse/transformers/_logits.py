@@ -130,7 +130,9 @@ class _Logits(Source):
             call.apply_defaults()
             if getattr(call.arguments["input"], "source", None) is self:
                 self._is_settled = True
-                return self._try_loss(functools.partial(function, *args, **kwargs), **call.arguments)
+                return self._try_loss(
+                    functools.partial(function, *args, **kwargs), **call.arguments
+                )
         return NotImplemented
 
     def _try_loss(self, stock: Any, input: Deferred, target: Tensor, **options: Any) -> Tensor:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils import checkpoint
 
 from gradfuse._devices import find_autocast
 from gradfuse._function import Function
@@ -196,6 +197,8 @@ def _sign(module: nn.Module, operands: Sequence[Any]) -> Hashable:
 
 def _is_from_running(error: Exception) -> bool:
     """Such as a bad label or a lack of memory, which says nothing against the program."""
+    if isinstance(error, torch.OutOfMemoryError | checkpoint._StopRecomputationError):
+        return True
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_code is CompiledStep.forward.__code__ for frame, _ in frames)
 

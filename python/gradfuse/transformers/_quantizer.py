@@ -59,7 +59,9 @@ def _merge_configs(original: Any, stored: Any, given: Any) -> Any:
         return original(stored, given)
     if (found := find_format(stored)) != given.format:
         remedy = f"Pass ExpertsQuantization({found!r})" if found in FORMATS else "It cannot be read"
-        raise Error(f"expected experts in {given.format}, but the checkpoint has {found}. {remedy}.")
+        raise Error(
+            f"expected experts in {given.format}, but the checkpoint has {found}. {remedy}."
+        )
     merged = copy.copy(given)
     merged.stored = None if dict(stored)["quant_method"] == _METHOD else dict(stored)
     return merged
@@ -205,7 +207,12 @@ class _Quantizer(HfQuantizer):
         per_byte = self._format.codes_per_byte
         _checkpoints.expect(path, codes, torch.uint8, (count, rows, width // per_byte))
         _checkpoints.expect(path + suffix, scales, self._format.scale_type, scales.shape)
-        if scales.ndim != 3 or len(scales) != count or rows % scales.size(1) or width % scales.size(2):
+        if (
+            scales.ndim != 3
+            or len(scales) != count
+            or rows % scales.size(1)
+            or width % scales.size(2)
+        ):
             raise Error(f"'{path}{suffix}': {list(scales.shape)} scales do not fit {list(shape)}")
         return codes, scales
 
