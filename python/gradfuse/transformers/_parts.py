@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import checkpoint
 
+from gradfuse import _pages
 from gradfuse._devices import find_autocast
 from gradfuse._function import Function
 from gradfuse._guards import has_global_hooks
@@ -40,6 +41,8 @@ class Record:
         self.refusals = {} if refusals is None else refusals
         # A checkpoint's second forward must go the way of its first, whatever other layers do.
         self.accepted: set[Hashable] = set()
+        # Taken at the first call on the CPU, and so held for as long as the model lives.
+        self.pages: _pages.Lease | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Record, ()
@@ -210,6 +213,8 @@ def attempt(
     record, signature = get_record(module), _sign(module, operands)
     if signature in record.refusals and signature not in record.accepted:
         return leave(module, record.refusals[signature], stock)
+    if record.pages is None and any(isinstance(x, Tensor) and x.is_cpu for x in operands):
+        record.pages = _pages.lease()
     try:
         result = fused()
     except Exception as error:

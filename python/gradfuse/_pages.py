@@ -1,0 +1,114 @@
+"""Keeps the pages of large CPU buffers from one step of training to the next.
+
+PyTorch caches a GPU's memory, but leaves the CPU's to malloc. That maps each large gradient anew in
+every step, at a fault for each page, and cannot put it where the saved values have just been. Here
+all of them share one range of huge pages, which is as large as the most that is in use at once.
+"""
+
+import bisect
+import collections
+import contextlib
+import math
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_HUGE_PAGE_BYTES = 2 << 20
+_LEAST_BYTES = 2 * _HUGE_PAGE_BYTES
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+
+
+def _round_up(count: int) -> int:
+    return -(-count // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES
+
+
+class Pool:
+    """Gives each buffer the first free range that is long enough."""
+
+    def __init__(self, capacity: int) -> None:
+        flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
+        self._memory = mmap.mmap(-1, capacity + _HUGE_PAGE_BYTES, flags)
+        first = -torch.frombuffer(self._memory, dtype=torch.uint8).data_ptr() % _HUGE_PAGE_BYTES
+        self._advise(mmap.MADV_HUGEPAGE, first, first + capacity)
+        # Sorted, and no two touch.
+        self._free = [(first, first + capacity)]
+        # A buffer may die at any time, also while the lock is held.
+        self._returned: collections.deque[tuple[int, int]] = collections.deque()
+        self._lock = threading.Lock()
+        self._is_keeping = True
+
+    def _advise(self, advice: int, start: int, stop: int) -> None:
+        with contextlib.suppress(OSError):  # Not every kernel has each.
+            self._memory.madvise(advice, start, stop - start)
+
+    def _give_back(self, start: int, stop: int) -> None:
+        # With MADV_FREE the system takes the pages only if it runs short.
+        self._advise(mmap.MADV_FREE if self._is_keeping else mmap.MADV_DONTNEED, start, stop)
+        self._returned.append((start, stop))
+
+    def _collect(self) -> None:
+        while self._returned:
+            start, stop = self._returned.pop()
+            at = bisect.bisect(self._free, (start, stop))
+            if at < len(self._free) and self._free[at][0] == stop:
+                stop = self._free.pop(at)[1]
+            if at and self._free[at - 1][1] == start:
+                start = self._free.pop(at := at - 1)[0]
+            self._free.insert(at, (start, stop))
+
+    def _take(self, length: int) -> int | None:
+        with self._lock:
+            self._collect()
+            for at, (start, stop) in enumerate(self._free):
+                if stop - start >= length:
+                    self._free[at : at + 1] = [(start + length, stop)] * (stop - start > length)
+                    return start
+        return None
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor | None:
+        length = math.prod(shape) * dtype.itemsize
+        if length < _LEAST_BYTES or (start := self._take(_round_up(length))) is None:
+            return None
+        window = memoryview(self._memory)[start : start + length]
+        weakref.finalize(window, self._give_back, start, start + _round_up(length)).atexit = False
+        flat = torch.frombuffer(window, dtype=dtype)
+        # To autograd, a view would not be a tensor of its own.
+        return flat.new_empty(0).set_(flat.untyped_storage(), 0, shape)
+
+    def close(self) -> None:
+        """Returns the free pages to the system now, and the others as their buffers die."""
+        self._is_keeping = False
+        if self._lock.acquire(blocking=False):
+            self._collect()
+            for each in self._free:
+                self._advise(mmap.MADV_DONTNEED, *each)
+            self._lock.release()
+
+
+class Lease:
+    """Pages are kept for as long as one of these is alive."""
+
+    def __init__(self) -> None:
+        self.pool: Pool | None = None
+        with contextlib.suppress(OSError):  # The address space may be limited.
+            self.pool = Pool(_round_up(os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE))
+            weakref.finalize(self, self.pool.close).atexit = False
+
+
+_leases: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+
+
+def lease() -> Lease:
+    """A forked process gets its own, since it may have inherited a lock that is held."""
+    return _leases.get(os.getpid()) or _leases.setdefault(os.getpid(), Lease())
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    held = _leases.get(os.getpid()) if _leases and device.type == "cpu" else None
+    pooled = held.pool.allocate(shape, dtype) if held and held.pool else None
+    return torch.empty(shape, dtype=dtype, device=device) if pooled is None else pooled
