@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._C._profiler import _RecordFunctionFast
 from torch.utils.dlpack import to_dlpack
 
-from gradfuse import _anomaly, _native
+from gradfuse import _anomaly, _native, _pages
 from gradfuse._compiling import get_compiler, make_options
 from gradfuse._devices import Place, open_device
 from gradfuse._native import Error, Plan, Role, Segment
@@ -243,7 +243,7 @@ class CompiledStep:
         return self._native.count_saved_words(list(map(int, self.get_sizes(inputs))))
 
     def _allocate(self, element: str, shape: list[int]) -> tuple[Tensor, object]:
-        tensor = torch.empty(shape, dtype=DTYPES[element], device=self.device)
+        tensor = _pages.allocate(self, shape, DTYPES[element], self.device)
         return tensor, to_dlpack(tensor)
 
     def _export(self, tensors: Sequence[Tensor], names: Sequence[str]) -> list[object]:

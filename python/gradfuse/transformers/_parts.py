@@ -4,6 +4,7 @@ A module becomes one by taking a subclass of its own class, as it does under FSD
 parameters, hooks, config and state dict stay as they are.
 """
 
+import contextlib
 import functools
 import threading
 import traceback
@@ -216,7 +217,8 @@ def attempt(
     if record.pages is None and any(isinstance(x, Tensor) and x.is_cpu for x in operands):
         record.pages = _pages.lease()
     try:
-        result = fused()
+        with record.pages.use() if record.pages else contextlib.nullcontext():
+            result = fused()
     except Exception as error:
         if _is_from_running(error):
             raise
