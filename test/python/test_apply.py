@@ -73,7 +73,9 @@ def test_autocast():
 @pytest.mark.parametrize("is_reentrant", [False, True])
 def test_checkpointing(is_reentrant):
     ours, stock = make_pair()
-    ours.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
+    ours.activation_checkpointing_enable(
+        activation_checkpointing_kwargs={"use_reentrant": is_reentrant}
+    )
     assert_same_step(ours, stock, use_cache=False)
     assert find_fused(ours) == MOE
 

@@ -10,7 +10,15 @@ import pytest
 import torch
 from checkpoints import edit, write_fp8, write_mxfp4
 from layers import assert_near
-from models import EXPERT_WEIGHTS, add_lora, build, find_reasons, make_batch, train_step
+from models import (
+    EXPERT_WEIGHTS,
+    add_lora,
+    build,
+    differentiate,
+    find_reasons,
+    make_batch,
+    train_step,
+)
 from transformers import AutoModelForCausalLM, Mxfp4Config
 
 import gradfuse
@@ -73,6 +81,24 @@ def test_lora_step(name, tmp_path):
     assert list_expert_weights(ours)[-1].dtype == torch.uint8
     assert_near(train_step(ours), train_step(stock), 1e-4)
     assert "experts" not in find_reasons(ours)
+
+
+@pytest.mark.filterwarnings("error:gradfuse")
+def test_bf16_with_f32_adapters_on_the_simulator(tmp_path, request):
+    def step(model):
+        experts = model.get_base_model().model.layers[0].block_sparse_moe.experts
+        result = experts(x, choices, gates)
+        return [*differentiate(experts, (result.float() * cotangent).sum())[1:], result]
+
+    ours, stock = (
+        add_lora(each.to(torch.bfloat16), **EXPERT_WEIGHTS) for each in make_nf4(tmp_path)
+    )
+    x, gates = torch.randn(9, 64).bfloat16(), torch.rand(9, 2).bfloat16()
+    choices, cotangent = torch.rand(9, 4).topk(2).indices, torch.randn(9, 64)
+    request.getfixturevalue("simulator")
+    found = step(ours)
+    assert [each.dtype for each in found] == [torch.float32] * 4 + [torch.bfloat16]
+    assert_near(found, step(stock), 0.03)
 
 
 @pytest.mark.parametrize("name", MAKERS)

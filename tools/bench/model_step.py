@@ -2,8 +2,8 @@
 """Times a trained model's training step on the CPU, with and without gradfuse.transformers.
 
 Each contender has a process of its own, so that its peak memory includes loading. The default model
-is a download of 2.7 GB, and its step in f32 needs 16 GB of memory. The overhead of one call is timed
-too.
+is a download of 2.7 GB, and its step in f32 needs 16 GB of memory. The overhead of one call is
+timed too.
 """
 
 import argparse
@@ -175,7 +175,9 @@ def main() -> None:
     has_bf16 = torch.cpu._is_avx512_bf16_supported()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
-    parser.add_argument("--lora", action="store_true", help="train adapters on the experts, ours in NF4")
+    parser.add_argument(
+        "--lora", action="store_true", help="train adapters on the experts, ours in NF4"
+    )
     parser.add_argument("--layers", type=int, help="keep only so many of its layers")
     parser.add_argument("--tokens", type=int, default=1024)
     parser.add_argument("--dtype", choices=DTYPES, default="bf16" if has_bf16 else "f32")

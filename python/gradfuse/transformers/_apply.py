@@ -40,7 +40,7 @@ def _is_adapter(module: nn.Module) -> bool:
 
 
 def _is_attention(module: nn.Module) -> bool:
-    return "Attention" in type(module).__name__ or _attention.asks_interface(type(module))
+    return "Attention" in type(module).__name__ or _attention.asks_interface(module)
 
 
 def _is_norm(module: nn.Module) -> bool:
@@ -90,7 +90,7 @@ def _classify(module: nn.Module, heads: Collection[nn.Module]) -> tuple[str, str
         return "head", None if isinstance(module, nn.Linear) else "it is not an nn.Linear"
     if _experts.is_experts(module):
         return "experts", None
-    if _attention.asks_interface(type(module)):
+    if _attention.asks_interface(module):
         return "attention", None
     if _is_attention(module) and not any(map(_is_attention, list(module.modules())[1:])):
         return "attention", "it does not go through transformers' interface for attention"

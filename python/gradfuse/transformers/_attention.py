@@ -29,8 +29,12 @@ class _Running(threading.local):
 _running = _Running()
 
 
+def asks_interface(module: nn.Module) -> bool:
+    return _mentions_interface(module.__class__)
+
+
 @functools.cache
-def asks_interface(kind: type) -> bool:
+def _mentions_interface(kind: type) -> bool:
     methods = (
         inspect.unwrap(x)
         for base in kind.__mro__
@@ -113,7 +117,7 @@ def _run(part: nn.Module, name: Any, function: Any, module: Any, *args: Any, **k
         return _parts.leave(part, reason, stock)
 
     def fused() -> Any:
-        attend = _parts.jit_for_class(type(part), _attend)
+        attend = _parts.jit_for_class(part.__class__, _attend)
         output, weights = attend(function, module, *args, **kwargs)
         return output, weights and defer(_Weights(function, module, args, kwargs), *weights)
 

@@ -44,8 +44,8 @@ def _head_and_loss(
 
 def _unwind(logits: Deferred) -> tuple[Tensor, Tensor, Tensor | None, list[Any]]:
     """Moves the steps that pick rows or classes before the GEMM, and gives the pointwise ones."""
-    x, weight, bias = logits.source.inputs
-    assert x is not None and weight is not None
+    inputs: Sequence[Any] = logits.source.inputs
+    x, weight, bias = inputs
     pointwise = []
     for op, args, kwargs, shape, is_recorded in logits.steps:
         if op is aten.detach.default or (torch.is_grad_enabled() and not is_recorded):

@@ -128,8 +128,8 @@ def _derive_class(base: Any) -> Any:
 
 
 def _adopt(module: nn.Module, name: str, held: Any) -> None:
-    base = getattr(sys.modules.get("peft.tuners.lora.layer"), "ParamWrapper", None)
-    if name == "base_layer" and type(module) is base and hasattr(base, "_activate_lora"):
+    base: Any = getattr(sys.modules.get("peft.tuners.lora.layer"), "ParamWrapper", None)
+    if name == "base_layer" and hasattr(base, "_activate_lora") and module.__class__ is base:
         experts = held.get_base_layer() if isinstance(held, base) else held
         if _parts.find_record(experts) and hasattr(experts, "has_gate"):
             module.__class__ = _derive_class(base)

@@ -120,7 +120,8 @@ def derive_class(base: Any, fused_forward: Forward) -> Any:
 
 
 def make_part(module: nn.Module, forward: Forward, refusals: dict[Hashable, str]) -> None:
-    module.__class__ = derive_class(type(module), forward)
+    base: type = type(module)
+    module.__class__ = derive_class(base, forward)
     vars(module)[_RECORD] = Record(refusals)
 
 
@@ -183,13 +184,13 @@ def leave(module: nn.Module, reason: str, stock: Callable[[], T]) -> T:
     return stock()
 
 
-def _describe(value: Any) -> Hashable:
+def _describe(value: Any) -> object:
     if isinstance(value, Tensor):
         return value.dtype, value.ndim, value.device.type, find_autocast(value)
     return value if isinstance(value, bool | str) else type(value)
 
 
-def _sign(module: nn.Module, operands: Sequence[Any]) -> Hashable:
+def _sign(module: nn.Module, operands: Sequence[Any]) -> tuple[Any, ...]:
     """Roughly what decides whether a call can be fused. Its batch and length do not."""
     return (
         torch.is_grad_enabled(),

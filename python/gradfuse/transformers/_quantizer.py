@@ -100,7 +100,7 @@ class _Slot(NamedTuple):
 
 class _PackNf4(ConversionOps):
     def convert(self, input_dict: dict[str, Any], *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        packed = {}
+        packed: dict[str, Tensor] = {}
         for name, found in input_dict.items():
             weight = found[0] if isinstance(found, list) else found
             declared = kwargs["model"].get_parameter(name)
