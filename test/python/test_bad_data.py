@@ -47,7 +47,7 @@ def loss(simulator, monkeypatch):
         head.device = CUDA
         return capsule
 
-    unstaged = types.SimpleNamespace(load=lambda *args: _native.Operator.load(*args[:2], False))
+    unstaged = types.SimpleNamespace(load=lambda *a: _native.Operator.load(*a[:2], False, a[3]))
     monkeypatch.setattr(_step, "_native", types.SimpleNamespace(Operator=unstaged))
     monkeypatch.setattr(_step, "_steps", {})
     monkeypatch.setattr(_step, "to_dlpack", upload)
