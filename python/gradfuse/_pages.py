@@ -111,6 +111,10 @@ class Lease:
             self.pool = Pool(_round_up(os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE))
             weakref.finalize(self, self.pool.close).atexit = False
 
+    def copy(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        pooled = self.pool.allocate(tensor.shape, dtype) if self.pool and tensor.is_cpu else None
+        return tensor.to(dtype, copy=True) if pooled is None else pooled.copy_(tensor)
+
     @contextlib.contextmanager
     def use(self) -> Iterator[None]:
         """The programs that are called inside take from the pool, and so does their backward."""

@@ -1,6 +1,5 @@
 """The command `gradfuse-finetune`."""
 
-import datetime
 import json
 import random
 import re
@@ -40,7 +39,7 @@ def model(tmp_path_factory):
 
 
 def encode(path, length=16):
-    encoder = _examples.Encoder(make_tokenizer(), length, datetime.datetime.now())
+    encoder = _examples.Encoder(make_tokenizer(), length)
     return _examples.encode(_records.read(path), encoder)
 
 
@@ -102,9 +101,10 @@ def test_refusals(model, tmp_path, capsys):
     refuse(str(tmp_path), data, message=f"cannot load {tmp_path}")
     refuse(model, data, message="leaves none to train on")
     refuse(model, data, "--length=3", "--modules=q_proj,w_proj", message="no module named 'w_proj'")
+    assert not (tmp_path / "run").exists()
     with _folder.hold(tmp_path / "run"):
         refuse(model, data, message="another run is using")
-    (tmp_path / "run" / "checkpoint-3").mkdir()
+    (tmp_path / "run" / "checkpoint-3").mkdir(parents=True)
     refuse(model, data, message="no run.json")
     with pytest.raises(SystemExit):
         main([model, data, "-o", "run", "--held-out=nan"])
@@ -125,7 +125,7 @@ def kill_after(checkpoint, arguments):
     assert process.returncode == -signal.SIGKILL
 
 
-def test_a_run_that_is_killed_resumes_to_the_same_losses(model, tmp_path, capsys):
+def test_a_run_that_is_killed_resumes_to_the_same_losses(model, tmp_path, capsys, monkeypatch):
     words = random.Random(0)
     rows = [" ".join(words.choices("56789", k=words.randint(5, 9))) for _ in range(26)]
     (path := tmp_path / "data.jsonl").write_text("\n".join(json.dumps({"text": x}) for x in rows))
@@ -146,6 +146,7 @@ def test_a_run_that_is_killed_resumes_to_the_same_losses(model, tmp_path, capsys
     (killed / "checkpoint-20" / "trainer_state.json").write_text('{"global_st')
     assert main([*command, str(killed), "--rank=4"]) == 1
     assert "has --rank 8, not 4" in capsys.readouterr().err
+    monkeypatch.setattr(_examples, "encode", None)  # It might give other tokens by now.
     for message in "Resuming from", "all its steps already":
         assert main([*command, str(killed)]) == 0
         assert message in capsys.readouterr().out

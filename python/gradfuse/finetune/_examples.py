@@ -1,12 +1,13 @@
 """Turns records into tokens and labels, and those into batches."""
 
-import datetime
 import itertools
 import random
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -24,8 +25,8 @@ class Example(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, length: int, started: datetime.datetime) -> None:
-        self._tokenizer, self._length, self._started = tokenizer, length, started
+    def __init__(self, tokenizer: Any, length: int) -> None:
+        self._tokenizer, self._length = tokenizer, length
         # How many conversations and completions have lost their ends.
         self.cut_count = 0
 
@@ -40,12 +41,8 @@ class Encoder:
         if self._tokenizer.chat_template is None:
             raise Error("the data has messages, but the model's tokenizer has no chat template")
         try:
-            # Some templates write today's date, which must not change when a run resumes.
             text = self._tokenizer.apply_chat_template(
-                messages,
-                tokenize=False,
-                add_generation_prompt=is_prompt,
-                strftime_now=self._started.strftime,
+                messages, tokenize=False, add_generation_prompt=is_prompt
             )
         except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
             raise BadLine(f"the model's chat template refuses it: {error}") from None
@@ -80,6 +77,17 @@ class Encoder:
 def encode(records: Records, encoder: Encoder) -> list[Example]:
     by_line = convert_lines(records.path, records.by_line.items(), encoder)
     return [each for examples in by_line.values() for each in examples]
+
+
+def save(examples: Sequence[Example], path: Path) -> None:
+    sizes = torch.tensor([(len(each.ids), each.prompt_length) for each in examples])
+    safetensors.torch.save_file({"ids": torch.cat([x.ids for x in examples]), "sizes": sizes}, path)
+
+
+def load(path: Path) -> list[Example]:
+    tensors = safetensors.torch.load_file(path)
+    lengths, prompt_lengths = tensors["sizes"].T.tolist()
+    return list(map(Example, tensors["ids"].split(lengths), prompt_lengths))
 
 
 def split(examples: list[Example], share: float, seed: int) -> tuple[list[Example], list[Example]]:

@@ -1,6 +1,5 @@
 """A run's folder: its settings, and the checkpoint to resume from."""
 
-import datetime
 import fcntl
 import json
 import os
@@ -14,6 +13,8 @@ from typing import Any
 from gradfuse._native import Error
 
 _SETTINGS = "run.json"
+# A chat template may write today's date, so a run that resumes takes the tokens that it began with.
+EXAMPLES = "examples.safetensors"
 # Trainer writes this last.
 _STATE = "trainer_state.json"
 
@@ -21,6 +22,9 @@ _STATE = "trainer_state.json"
 @contextmanager
 def hold(folder: Path) -> Iterator[None]:
     """The lock ends with the process, however that ends."""
+    if folder.is_file():
+        raise Error(f"--output: expected a folder, but {folder} is a file")
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -32,6 +36,8 @@ def hold(folder: Path) -> Iterator[None]:
             pass  # Some network file systems have no such locks.
         yield
     finally:
+        if is_new and not any(folder.iterdir()):  # The run was refused.
+            folder.rmdir()
         os.close(descriptor)
 
 
@@ -64,13 +70,13 @@ def publish(checkpoint: Path, folder: Path) -> None:
         shutil.copy(each, folder)
 
 
-def check(folder: Path, settings: dict[str, Any]) -> datetime.datetime:
-    """Refuses a folder that holds the results of another run, and tells when this one began."""
+def check(folder: Path, settings: dict[str, Any]) -> None:
+    """Refuses a folder that holds the results of another run."""
     saved = _read_json(folder / _SETTINGS)
     if saved is None:
         if _list_checkpoints(folder) or any(folder.glob("*.safetensors")):
             raise Error(f"{folder} holds a model or checkpoints, but no {_SETTINGS} to resume by")
-    elif find_checkpoint(folder) or any(folder.glob("*.safetensors")):
+    elif find_checkpoint(folder) or any(folder.glob("adapter_*")):
         for name, value in settings.items():
             if saved.get(name) != value:
                 change = (
@@ -79,13 +85,11 @@ def check(folder: Path, settings: dict[str, Any]) -> datetime.datetime:
                 raise Error(
                     f"the run in {folder} has {change}. Repeat its command, or change --output."
                 )
-        return datetime.datetime.fromisoformat(saved["started"])
-    return datetime.datetime.now()
 
 
-def begin(folder: Path, settings: dict[str, Any], started: datetime.datetime) -> None:
+def begin(folder: Path, settings: dict[str, Any]) -> None:
     draft = folder / f"{_SETTINGS}.new"
-    draft.write_text(json.dumps(settings | {"started": started.isoformat()}, indent=2) + "\n")
+    draft.write_text(json.dumps(settings, indent=2) + "\n")
     draft.replace(folder / _SETTINGS)
     for each in _list_checkpoints(folder):
         if _read_json(each / _STATE) is None:

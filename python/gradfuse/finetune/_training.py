@@ -91,7 +91,8 @@ def _load_model(options: argparse.Namespace, config: Any) -> Any:
     return apply(_add_adapters(model, options))
 
 
-def _make_arguments(options: argparse.Namespace, is_fresh: bool) -> Any:
+def _make_arguments(options: argparse.Namespace, count: int, is_fresh: bool) -> Any:
+    steps = options.steps or options.epochs * count / (options.batch * options.accumulate)
     has_held_out = options.held_out > 0
     arguments = transformers.TrainingArguments(
         str(options.output),
@@ -99,7 +100,8 @@ def _make_arguments(options: argparse.Namespace, is_fresh: bool) -> Any:
         per_device_eval_batch_size=options.batch,
         gradient_accumulation_steps=options.accumulate,
         learning_rate=options.learning_rate,
-        warmup_steps=_WARMUP_SHARE,
+        # Rounded down, since a warm-up's first step learns nothing.
+        warmup_steps=int(_WARMUP_SHARE * steps),
         num_train_epochs=options.epochs,
         max_steps=options.steps or -1,
         seed=options.seed,
@@ -123,28 +125,26 @@ def _make_arguments(options: argparse.Namespace, is_fresh: bool) -> Any:
     return arguments
 
 
-def _prepare_data(
-    options: argparse.Namespace, records: Records, config: Any, encoder: _examples.Encoder
-) -> tuple[list[_examples.Example], list[_examples.Example]]:
+def _encode(options: argparse.Namespace, records: Records, config: Any) -> list[_examples.Example]:
+    encoder = _examples.Encoder(_load(transformers.AutoTokenizer, options.model), options.length)
     examples = _examples.encode(records, encoder)
     limit = getattr(config.get_text_config(), "max_position_embeddings", None)
     if limit and max(len(each.ids) for each in examples) > limit:
         raise Error(f"--length: {options.model} takes at most {limit} tokens, not {options.length}")
-    trained, held_out = _examples.split(examples, options.held_out, options.seed)
-    tokens = sum(len(each.ids) for each in trained)
-    print(f"Training on {len(trained):,} examples of {tokens:,} tokens; {len(held_out):,} held out")
     if encoder.cut_count:
         print(f"{encoder.cut_count:,} examples are longer than --length, and lose their ends")
-    return trained, held_out
+    return examples
 
 
 def _run_trainer(options: argparse.Namespace, model: Any, trained: Any, held_out: Any) -> None:
+    tokens = sum(len(each.ids) for each in trained)
+    print(f"Training on {len(trained):,} examples of {tokens:,} tokens; {len(held_out):,} held out")
     if checkpoint := _folder.find_checkpoint(options.output):
         print(f"Resuming from {checkpoint}")
     with closing(Progress(options.output)) as progress:
         trainer = transformers.Trainer(
             model,
-            _make_arguments(options, is_fresh=checkpoint is None),
+            _make_arguments(options, len(trained), is_fresh=checkpoint is None),
             data_collator=_examples.collate,
             train_dataset=trained,
             eval_dataset=held_out or None,
@@ -163,18 +163,20 @@ def train(options: argparse.Namespace, records: Records) -> None:
     options.dtype = options.dtype or _choose_dtype()
     folder, settings = options.output, _list_settings(options, records)
     config = _load(transformers.AutoConfig, options.model)
-    tokenizer = _load(transformers.AutoTokenizer, options.model)
 
     with _folder.hold(folder):
-        started = _folder.check(folder, settings)
+        _folder.check(folder, settings)
         checkpoint = _folder.find_checkpoint(folder)
         if checkpoint and _folder.is_final(checkpoint):  # Trainer would take one step more.
             print("This run has taken all its steps already")
             _folder.publish(checkpoint, folder)
         else:
-            encoder = _examples.Encoder(tokenizer, options.length, started)
-            examples = _prepare_data(options, records, config, encoder)
+            stored = folder / _folder.EXAMPLES
+            examples = _examples.load(stored) if checkpoint else _encode(options, records, config)
+            shares = _examples.split(examples, options.held_out, options.seed)
             model = _load_model(options, config)
-            _folder.begin(folder, settings, started)
-            _run_trainer(options, model, *examples)
+            _folder.begin(folder, settings)
+            if checkpoint is None:
+                _examples.save(examples, stored)
+            _run_trainer(options, model, *shares)
     print(f"The adapter is in {folder}")

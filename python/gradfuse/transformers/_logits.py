@@ -184,6 +184,8 @@ def forward(base: Any, head: Any, *args: Any, **kwargs: Any) -> Tensor:
         if tensor is None:
             return None
         may_change = tensor is x or tensor.requires_grad or hasattr(head, "_is_fsdp_managed_module")
+        if may_change and (pages := _parts.get_record(head).pages):
+            return pages.copy(tensor, lowered or x.dtype)
         return tensor.to(lowered or x.dtype, copy=may_change)
 
     source = _Logits(head, keep(x), keep(weight), keep(bias))
