@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, fx
 from torch._ops import HigherOrderOperator
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.autograd.function import BackwardCFunction
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gradfuse.ops as ops
 from gradfuse._amendments import outside_autocast
@@ -42,6 +43,19 @@ def _may_reorder(op: Any, args: Sequence[Any]) -> bool:
     return strides != sorted(strides, reverse=True)
 
 
+def _check_derivatives(values: Iterable[object], start: int) -> None:
+    """A function that Dynamo did not read may hide a custom backward, which a trace would lose."""
+    pending, seen = [each.grad_fn for each in values if isinstance(each, Tensor)], set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen or node._sequence_nr() < start:
+            continue
+        if isinstance(node, BackwardCFunction) or "CppNode" in node.name():
+            raise Error(f"{node.name()} is inside a function that Dynamo did not read")
+        seen.add(node)
+        pending += [each for each, _ in node.next_functions]
+
+
 class _GradientEdges(TorchDispatchMode):
     """Sees each op between autograd and functionalisation, and writes down what autograd skips."""
 
@@ -59,6 +73,8 @@ class _GradientEdges(TorchDispatchMode):
         # The node of Dynamo's graph that is running, and the first that changed each storage.
         self.node: fx.Node | None = None
         self.written: dict[StorageWeakRef, fx.Node | None] = {}
+        # Whether autograd records the running custom op, whose own kernel turns that off.
+        self.records_custom_op = False
 
     def find_functions(self, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
         """The nearest of `functions` that `tensors` are computed from."""
@@ -72,7 +88,7 @@ class _GradientEdges(TorchDispatchMode):
                     pending += [each for each, _ in node.next_functions]
 
     def _cut(self, operand: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not operand.requires_grad:
+        if torch.is_grad_enabled() or self.records_custom_op or not operand.requires_grad:
             return operand
         return _DETACH(operand)
 
@@ -157,9 +173,22 @@ class _Inliner(fx.Interpreter):
     def _run_body(self, body: fx.GraphModule, *args: Any) -> Any:
         return _Inliner(body, self._origin, self._edges, self._is_lazy).run(*args)
 
+    def _call_op(self, target: Any, args: Any, kwargs: Any) -> Any:
+        name = getattr(getattr(target, "overloadpacket", target), "_qualified_op_name", "aten::")
+        if not name.startswith("aten::"):
+            self._edges.records_custom_op = torch.is_grad_enabled()
+            try:
+                return target(*args, **kwargs)
+            finally:
+                self._edges.records_custom_op = False
+        start = torch.autograd._get_sequence_nr()
+        result = target(*args, **kwargs)
+        _check_derivatives(tree_leaves([result, args, kwargs]), start)
+        return result
+
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(target, HigherOrderOperator):
-            return target(*args, **kwargs)
+            return self._call_op(target, args, kwargs)
         if target.name() == "autograd_function_apply":
             return self._apply_function(*args, **kwargs)
         if target.name() == "dynamo_bypassing_wrapper":  # Another function under jit.

@@ -184,7 +184,7 @@ class _Lowering:
         for op in (x for stage in self._stages for x in stage.ops if x.name in PRODUCTS):
             weight = op.operands[1].shape
             static: dict[str, Sequence[Any]] = {"matmul": (), "linear": weight[-1:]}
-            for size in static.get(op.name, weight):
+            for size in static.get(op.name, list(weight)):
                 fix_number(size)
             # `jit` guesses that a weight's rows vary if they are as many as the tokens.
             is_guess = op.name == "linear" and not self._request.is_exact and self._request.dynamic

@@ -70,13 +70,28 @@ class Sizes:
     def __init__(self, shapes: Iterable[Sequence[Any]]) -> None:
         """From the shapes of the graph's inputs."""
         self.hints: dict[sympy.Expr, int] = {}
+        # The first axis on which each symbol stands, and its size in this call.
+        self._places: dict[sympy.Expr, tuple[int, int]] = {}
         for shape in shapes:
+            for axis, size in enumerate(shape):
+                if is_symbolic(size):
+                    self._places.setdefault(size.node.expr, (axis, get_example(size)))
             varying = list(dict.fromkeys(n.node.expr for n in shape if is_symbolic(n)))
             for at, size in enumerate(varying if len(varying) > 1 else ()):
                 for symbol in size.free_symbols:
                     self.hints[symbol] = max(self.hints.get(symbol, 0), _LENGTH if at else _BATCH)
         # The symbols that a guard holds to be a multiple of some number.
         self.divisors: dict[sympy.Expr, int] = {}
+
+    def _equate(self, sizes: Sequence[Any]) -> bool:
+        """PyTorch may know only that the products of two shapes are equal, as of ids and labels."""
+        environment = sizes[0].shape_env
+        symbols = {x for each in sizes for x in each.expr.free_symbols} & self._places.keys()
+        for first, second in itertools.combinations(sorted(symbols, key=str), 2):
+            if self._places[first] == self._places[second]:
+                environment.evaluate_expr(sympy.Eq(first, second))
+                return environment.replace(first) == environment.replace(second)
+        return False
 
     def simplify(self, sizes: Iterable[Any]) -> bool:
         """For sizes that the IR cannot relate: adds the weakest guard that may help, if any can."""
@@ -95,6 +110,8 @@ class Sizes:
                 ):
                     self.divisors[symbol] = math.lcm(known, int(by))
                     return True
+        if self._equate(varying):
+            return True
         symbols = {x for each in parts or [x.expr for x in varying] for x in each.free_symbols}
         for symbol in sorted(symbols, key=str):
             evaluate(symbol)

@@ -95,6 +95,26 @@ class Reverse(torch.autograd.Function):
         return -cotangent * ctx.saved_tensors[0].atan()
 
 
+@torch.compiler.allow_in_graph
+def reverse_unread(x):
+    return Reverse.apply(x.sin()) + 1
+
+
+@torch.library.custom_op("test_backend::triple", mutates_args=())
+def triple(x: torch.Tensor) -> torch.Tensor:
+    return x * 3
+
+
+triple.register_fake(torch.empty_like)
+triple.register_autograd(lambda ctx, cotangent: cotangent * 5)
+
+
+def with_custom_op(x, y):
+    with torch.no_grad():
+        constant = triple(y)
+    return triple(x * y) * constant
+
+
 def with_hook(x, y):
     z = x * y
     z.register_hook(lambda gradient: gradient * 3)
@@ -122,6 +142,8 @@ def write_through_a_view(x, y):
 
 HARD = {
     "a hook": with_hook,
+    "a custom op": with_custom_op,
+    "a backward that Dynamo does not see": lambda x, y: reverse_unread(x * y) * y,
     "a change behind autograd": behind_autograd,
     "a write through a view": write_through_a_view,
     "autocast": with_autocast,
@@ -180,6 +202,16 @@ def test_a_jit_function_is_fused_with_its_caller():
 
     assert_same_step(fuse(model, fullgraph=True), model, moe_inputs())
     assert [each.programs for each in gradfuse.backend.report().graphs] == [1]
+
+
+def test_a_loaded_program_keeps_its_gradients(tmp_path):
+    (tmp_path / "moe.mlir").write_text(gradfuse.trace(moe, *moe_inputs()))
+    layer = gradfuse.load(tmp_path / "moe.mlir")
+
+    def model(x, *weights):
+        return layer(x * 2, *weights) + x
+
+    assert_same_step(fuse(model), model, moe_inputs())
 
 
 def test_a_bad_index_is_named():

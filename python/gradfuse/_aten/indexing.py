@@ -183,7 +183,7 @@ class _Indexed:
         for index, size in zip(self.indices.values(), self.moved.shape, strict=False):
             long = [at - index.ndim for at, n in enumerate(index.shape) if not is_same(n, 1)]
             source = strip(index, "reshape", "cast")
-            if not find_maker(source, "iota") or len(long) > 1 or not is_same(index.numel(), size):
+            if not find_maker(source, "iota") or len(long) > 1 or index.numel() != size:
                 return None
             if find_bound(index) is None:  # It has been a float.
                 return None
