@@ -218,8 +218,8 @@ static void replaceRegion(CheckedMatmulOp first, const ScoreRegion &region) {
 
 static void chainGemms(Block &block) {
   llvm::SetVector<Operation *> candidates;
-  for (CheckedMatmulOp op :
-       llvm::reverse(llvm::to_vector(block.getOps<CheckedMatmulOp>())))
+  const auto products = llvm::to_vector(block.getOps<CheckedMatmulOp>());
+  for (CheckedMatmulOp op : llvm::reverse(products))
     if (!op.getOffsets() && !isEmpty(op) && !isEmpty(op.getLhs()))
       candidates.insert(op);
   bool hasChains = false;
