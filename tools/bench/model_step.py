@@ -2,7 +2,7 @@
 """Times a trained model's training step on the CPU, with and without gradfuse.transformers.
 
 Each contender has a process of its own, so that its peak memory includes loading. The default model
-is a download of 2.7 GB, and its step in f32 needs 16 GB of memory. The overhead of one call is
+is a download of 2.7 GB, and its step in f32 needs 17 GB of memory. The overhead of one call is
 timed too.
 """
 
