@@ -5,15 +5,11 @@ A program depends on its seed alone. Its sizes are static or dynamic, and its re
 with the unfused ops by `gradfuse-run --check`.
 """
 
-import argparse
-import json
 import math
 import random
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
+import seeds
 from respell import Program
 
 LENGTHS = (1, 2, 7, 31, 64, 65, 100, 129, 200)
@@ -32,7 +28,10 @@ class Dynamic(int):
 def broadcast(*shapes):
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
-    return [max(sizes, key=lambda n: (isinstance(n, Dynamic), n != 1)) for sizes in zip(*padded)]
+    return [
+        max(sizes, key=lambda n: (isinstance(n, Dynamic), n != 1))
+        for sizes in zip(*padded, strict=True)
+    ]
 
 
 class Attention(Program):
@@ -218,56 +217,14 @@ class Attention(Program):
         return self.finish(**results)
 
 
-def call(options, tool, program, folder, *flags):
-    path = folder / "attention.mlir"
-    path.write_text(program.text)
-    command = [options.bin / f"gradfuse-{tool}", path, "--grad", *program.tokens, *flags]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
-    return done.stdout + done.stderr or "it failed" if done.returncode else None
-
-
-def find_fault(options, seed, folder):
-    device = [f"--device={options.device}", *([f"--arch={options.arch}"] if options.arch else [])]
-    if fault := call(options, "run", Attention(seed), folder, "--check", *device):
-        return fault
-    long, report = Attention(seed, LONG), folder / "report.json"
-    if options.device != "cpu" or long.is_quadratic:
-        return None
-    if fault := call(options, "compile", long, folder, "--target=cpu", f"--report={report}"):
-        return fault
-    costs = json.loads(report.read_text())
-    # What an f32 query and value for each row would take.
-    rows = long.batch * long.groups * long.repeats * LONG * 4 * (long.width + long.value_width + 16)
-    if costs["saved_bytes"] + costs["workspace_bytes"] > 5 * rows:
-        return f"it keeps {costs['saved_bytes']} bytes, and {costs['workspace_bytes']} of workspace"
-    return None
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=Path("build/bin"))
-    parser.add_argument("--seed", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=40)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--arch", help="for the simulator")
-    parser.add_argument(
-        "--show", action="store_true", help="print the first seed's program, and stop"
-    )
-    options = parser.parse_args()
-    if options.show:
-        program = Attention(options.seed)
-        print("//", *program.tokens)
-        print(program.text)
-        return 0
-    faults = 0
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in range(options.seed, options.seed + options.count):
-            if fault := find_fault(options, seed, Path(folder)):
-                print(f"seed {seed}: {fault}", flush=True)
-                faults += 1
-    print(f"{faults} faults in {options.count} programs")
-    return 1 if faults else 0
+def test(tools, seed):
+    tools.check(Attention(seed))
+    long = Attention(seed, LONG)
+    if tools.is_cpu and not long.is_quadratic:
+        # What an f32 query and value for each row would take.
+        rows = long.batch * long.groups * long.repeats * LONG
+        tools.limit_memory(long, 5 * rows * 4 * (long.width + long.value_width + 16))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(seeds.main(__doc__, Attention, test))

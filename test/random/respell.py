@@ -58,7 +58,9 @@ class Program:
 
     def finish(self, **results):
         types = [self.spell(*value[1:]) for value in results.values()]
-        named = (f'{kind} {{gf.name = "{name}"}}' for kind, name in zip(types, results, strict=True))
+        named = (
+            f'{kind} {{gf.name = "{name}"}}' for kind, name in zip(types, results, strict=True)
+        )
         values = ", ".join(value[0] for value in results.values())
         head = f"func.func @main({', '.join(self.arguments)}) -> ({', '.join(named)}) {{"
         return "\n".join([head, *self.lines, f"return {values} : {', '.join(types)}", "}"])
@@ -155,7 +157,7 @@ def moe(random, length, width, hidden, experts, k):
 
 
 def head(random, batch, length, width, vocabulary):
-    """The mean loss of each token's logits, halved, against the next label. The weight is padded."""
+    """The mean loss of halved logits against the next labels. The weight is padded."""
     p, padded, count = Speller(random), vocabulary + 24, batch * (length - 1)
     x = p.argument("x", (batch, length, width))
     w = p.argument("w", (padded, width), attribute="gf.grad = f32")

@@ -56,7 +56,6 @@ set(attention ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/attention.
   --bin ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME random.attention COMMAND ${attention} --count 30)
 add_test(NAME random.attention.gpu COMMAND ${attention} --seed 30 --count 4 --device sim --arch sm_90a)
-set_tests_properties(random.spellings.gpu random.attention.gpu PROPERTIES ${shared_cache})
 set(planted_nans ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/planted_nans.py
   --bin ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME random.nans COMMAND ${planted_nans} --count 32)
@@ -67,3 +66,9 @@ set_tests_properties(random.nans.gpu PROPERTIES ${shared_cache})
 add_library(nvtx-listener MODULE NvtxListener.cpp)
 target_include_directories(nvtx-listener SYSTEM PRIVATE ${GRADFUSE_NVTX_INCLUDE_DIR})
 add_dependencies(check-gradfuse nvtx-listener)
+set(packed ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/packed.py
+  --bin ${PROJECT_BINARY_DIR}/bin)
+add_test(NAME random.packed COMMAND ${packed} --count 24)
+add_test(NAME random.packed.gpu COMMAND ${packed} --seed 24 --count 3 --device sim --arch sm_90a)
+set_tests_properties(random.spellings.gpu random.attention.gpu random.packed.gpu
+  PROPERTIES ${shared_cache})

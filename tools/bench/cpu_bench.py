@@ -27,6 +27,7 @@ from workloads import (
     ROOT,
     Attention,
     CrossEntropy,
+    FrozenExperts,
     Gemm,
     Head,
     Linear,
@@ -39,7 +40,7 @@ from workloads import (
 CEILING = Gemm("forward", 1, 2048, 2048, 2048)
 CEILINGS = {"ceiling": "the ceiling", "oneDNN": "oneDNN's"}
 OURS, UNFUSED, ONE_THREAD, MORE_TOKENS = "gradfuse", "no-fuse", "one-thread", "10x-tokens"
-SEQUENCES, BATCH = "sequences", 8
+SEQUENCES, BATCH, UNPACKED = "sequences", 8, "unpacked"
 OPTIONAL = ("grouped_mm", "loop", "eager", "compiled", UNFUSED, ONE_THREAD, MORE_TOKENS, SEQUENCES)
 BY_TOKEN = ("x", "labels", "grad.out")
 PAUSE_SECONDS = 0.02
@@ -61,6 +62,8 @@ ROWS = {
     "moe128-bf16": Row(replace(FINE, type="bf16")),
     "head": Row(Head("f32", 2048, width=1024, classes=50304), (UNFUSED, ONE_THREAD, SEQUENCES)),
     "linear": Row(Linear("f32", 2048, width=2048), (ONE_THREAD,)),
+    "packed": Row(FrozenExperts("f32", 8192, width=1024, experts=32), (UNPACKED,)),
+    "packed-bf16": Row(FrozenExperts("bf16", 8192, width=1024, experts=32), (UNPACKED,)),
     "swiglu": Row(SwiGlu("f32", 8192, hidden=4096), (UNFUSED, ONE_THREAD, SEQUENCES)),
     "cross-entropy": Row(CrossEntropy("f32", 2048, classes=32768)),
     "causal": Row(CAUSAL, (ONE_THREAD,)),
@@ -163,6 +166,10 @@ def run_row(name: str, options: argparse.Namespace) -> dict[str, Figures]:
             if variant == MORE_TOKENS:
                 larger = replace(workload, tokens=10 * workload.tokens)
                 contest.add_ours(variant, larger, peers.draw_inputs(larger, "cpu", options.skewed))
+            elif variant == UNPACKED and isinstance(workload, FrozenExperts):
+                plain = replace(workload, is_packed=False)
+                same = peers.draw_inputs(plain, "cpu") | {"choices": inputs["choices"]}
+                contest.add_ours(variant, plain, same)
             elif variant == SEQUENCES:
                 batched = {
                     key: value.unflatten(0, (BATCH, -1)) if key in BY_TOKEN else value

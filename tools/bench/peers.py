@@ -11,7 +11,20 @@ import torch
 import torch.nn.functional as F
 from runner import Runner
 from torch import Tensor
-from workloads import Attention, CrossEntropy, Gemm, Head, Labels, Linear, Moe, SwiGlu, Workload
+from workloads import (
+    FROZEN,
+    Attention,
+    Bytes,
+    CrossEntropy,
+    FrozenExperts,
+    Gemm,
+    Head,
+    Labels,
+    Linear,
+    Moe,
+    SwiGlu,
+    Workload,
+)
 
 Tensors = dict[str, Tensor]
 Layer = Callable[..., Tensor]
@@ -28,6 +41,8 @@ def draw_inputs(workload: Workload, device: str, skewed: bool = False) -> Tensor
     for name, spec in workload.inputs().items():
         if isinstance(spec, Labels):
             inputs[name] = torch.randint(spec.classes, (spec.length,), device=device)
+        elif isinstance(spec, Bytes):
+            inputs[name] = torch.randint(256, spec.shape, dtype=torch.uint8, device=device)
         else:
             values = torch.empty(spec.shape, device=device).normal_(0, spec.deviation)
             inputs[name] = values.to(TYPES[workload.type])
@@ -139,6 +154,15 @@ def head(x: Tensor, head: Tensor, labels: Tensor) -> Tensor:
     return cross_entropy(F.linear(x, head), labels)
 
 
+def frozen_experts(x: Tensor, choices: Tensor, **weights: Tensor) -> Tensor:
+    frozen = weights.get("frozen")
+    if frozen is None:
+        codes = torch.stack([weights["bytes"] >> 4, weights["bytes"] & 15], -1).flatten(-2)
+        frozen = (weights["table"][codes.int()] * weights["scales"]).flatten(-2)
+    everyone = torch.arange(len(frozen), device=x.device)
+    return grouped_mm(x, frozen, (choices[:, None] <= everyone).sum(0, dtype=torch.int32))
+
+
 def make_attention(workload: Attention, device: torch.device) -> Layer:
     """A window needs a mask, which is made once and in the form that the kernel reads."""
     mask = None
@@ -176,7 +200,7 @@ class Peer:
         self.arguments: dict[str, Any] = {n: t for n, t in inputs.items() if n != "grad.out"}
         self.leaves: dict[str, list[Tensor]] = {}
         for name, tensor in self.arguments.items():
-            if tensor.is_floating_point():
+            if tensor.is_floating_point() and name not in FROZEN:
                 parts = tensor.unbind() if name in split else [tensor]
                 self.leaves[name] = [part.detach().requires_grad_() for part in parts]
                 self.arguments[name] = self.leaves[name] if name in split else self.leaves[name][0]
@@ -224,6 +248,8 @@ def make_peers(workload: Workload, inputs: Tensors) -> dict[str, Peer]:
     """By name. The one called "compiled" compiles when it first runs."""
     if isinstance(workload, Attention):
         return {"eager": Peer(make_attention(workload, inputs["q"].device), inputs)}
+    if isinstance(workload, FrozenExperts):
+        return {"eager": Peer(frozen_experts, inputs)}
     compile_ = partial(torch.compile, dynamic=False)
     if not isinstance(workload, Moe):
         layers: dict[type, Layer] = {

@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 LIBRARY = "lib/libgradfuse_runner.so"
-TYPES = {"torch.float32": "f32", "torch.bfloat16": "bf16", "torch.int64": "i64"}
+TYPES = {
+    "torch.float32": "f32",
+    "torch.bfloat16": "bf16",
+    "torch.int64": "i64",
+    "torch.uint8": "ui8",
+}
 
 Record = dict[str, Any]
 

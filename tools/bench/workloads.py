@@ -12,15 +12,24 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 class Normal(NamedTuple):
-    """An input of the workload's float type. It gets a gradient, unless it is a cotangent."""
+    """An input of the workload's float type. It gets a gradient, unless frozen or a cotangent."""
 
     shape: tuple[int, ...]
     deviation: float = 1.0
 
 
+class Bytes(NamedTuple):
+    shape: tuple[int, ...]
+
+
 class Labels(NamedTuple):
     length: int
     classes: int
+
+
+Inputs = dict[str, Normal | Labels | Bytes]
+# The inputs of these names get no gradient.
+FROZEN = ("frozen", "scales", "table")
 
 
 class Gemm(NamedTuple):
@@ -65,7 +74,7 @@ class Workload(ABC):
     def program(self) -> str: ...
 
     @abstractmethod
-    def inputs(self) -> dict[str, Normal | Labels]: ...
+    def inputs(self) -> Inputs: ...
 
     def gemms(self) -> list[Gemm]:
         """The GEMMs that a step cannot do without. Rates count these alone."""
@@ -76,7 +85,9 @@ class Workload(ABC):
 
     def output_bytes(self) -> int:
         """Each float input has a gradient of its size, and each cotangent a result."""
-        floats = (spec for spec in self.inputs().values() if isinstance(spec, Normal))
+        floats = [
+            s for name, s in self.inputs().items() if isinstance(s, Normal) and name not in FROZEN
+        ]
         return sum(math.prod(spec.shape) for spec in floats) * (4 if self.type == "f32" else 2)
 
     def tensor(self, *shape: int | str) -> str:
@@ -122,7 +133,7 @@ func.func @sequences(%x: !x {{gf.grad}}, %router: !router {{gf.grad}},
   return %out : !x
 }}"""
 
-    def inputs(self) -> dict[str, Normal | Labels]:
+    def inputs(self) -> Inputs:
         return {
             "x": Normal((self.tokens, self.width)),
             "router": Normal((self.experts, self.width), self.width**-0.5),
@@ -162,7 +173,7 @@ func.func @head(%x: !x {{gf.grad}}, %head: !head {{gf.grad}}, %labels: !labels)
   return %loss : tensor<f32>
 }}"""
 
-    def inputs(self) -> dict[str, Normal | Labels]:
+    def inputs(self) -> Inputs:
         return {
             "x": Normal((self.tokens, self.width)),
             "head": Normal((self.classes, self.width), self.width**-0.5),
@@ -186,7 +197,7 @@ func.func @linear(%x: !x {{gf.grad}}, %weight: !w {{gf.grad}}) -> (!x {{gf.name 
   return %out : !x
 }}"""
 
-    def inputs(self) -> dict[str, Normal | Labels]:
+    def inputs(self) -> Inputs:
         return {
             "x": Normal((self.tokens, self.width)),
             "weight": Normal((self.width, self.width), self.width**-0.5),
@@ -195,6 +206,60 @@ func.func @linear(%x: !x {{gf.grad}}, %weight: !w {{gf.grad}}) -> (!x {{gf.name 
 
     def gemms(self) -> list[Gemm]:
         return linear_gemms(1, self.tokens, self.width, self.width)
+
+
+@dataclass(frozen=True)
+class FrozenExperts(Workload):
+    """One grouped GEMM. If packed, its weights are as in NF4: 4-bit codes, a table and scales."""
+
+    width: int
+    experts: int
+    is_packed: bool = True
+
+    def program(self) -> str:
+        rows, blocks = (self.experts, self.width), self.width // 64
+        weights = "%bytes: !bytes, %scales: !scales, %table: !table"
+        decoding = """
+  %codes = gf.unpack %bytes bits(4) high_first : (!bytes) -> !codes
+  %values = gf.lookup %table, %codes : (!table, !codes) -> !blocks
+  %scaled = gf.mul %values, %scales : (!blocks, !scales) -> !blocks
+  %frozen = gf.reshape %scaled : (!blocks) -> !w"""
+        return f"""
+!x = {self.tensor("?", self.width)}
+!w = {self.tensor(*rows, self.width)}
+!bytes = tensor<{self.experts}x{self.width}x{blocks}x32xui8>
+!codes = tensor<{self.experts}x{self.width}x{blocks}x64xi32>
+!blocks = {self.tensor(*rows, blocks, 64)}
+!scales = {self.tensor(*rows, blocks, 1)}
+!table = {self.tensor(16)}
+!offsets = tensor<{self.experts + 1}xi32>
+func.func @experts(%x: !x {{gf.grad}}, %choices: tensor<?xi64>,
+    {weights if self.is_packed else "%frozen: !w"}) -> (!x {{gf.name = "out"}}) {{
+  {decoding if self.is_packed else ""}
+  %experts = gf.reshape %choices : (tensor<?xi64>) -> tensor<?x1xi64>
+  %offsets, %slots, %inverse = gf.moe_plan %experts num_experts({self.experts})
+      : (tensor<?x1xi64>) -> (!offsets, tensor<?xi32>, tensor<?x1xi32>)
+  %out = gf.grouped_gemm %x, %frozen, %offsets : (!x, !w, !offsets) -> !x
+  return %out : !x
+}}"""
+
+    def inputs(self) -> Inputs:
+        rows, deviation = (self.experts, self.width), self.width**-0.5
+        inputs: Inputs = {
+            "x": Normal((self.tokens, self.width)),
+            "choices": Labels(self.tokens, self.experts),
+            "grad.out": Normal((self.tokens, self.width)),
+        }
+        if not self.is_packed:
+            return inputs | {"frozen": Normal((*rows, self.width), deviation)}
+        return inputs | {
+            "bytes": Bytes((*rows, self.width // 64, 32)),
+            "scales": Normal((*rows, self.width // 64, 1), deviation),
+            "table": Normal((16,)),
+        }
+
+    def gemms(self) -> list[Gemm]:
+        return linear_gemms(self.experts, self.tokens // self.experts, self.width, self.width)[:2]
 
 
 @dataclass(frozen=True)
@@ -210,7 +275,7 @@ func.func @swiglu(%x: !both {{gf.grad}}) -> (!out {{gf.name = "out"}}) {{
   return %out : !out
 }}"""
 
-    def inputs(self) -> dict[str, Normal | Labels]:
+    def inputs(self) -> Inputs:
         return {
             "x": Normal((self.tokens, 2 * self.hidden)),
             "grad.out": Normal((self.tokens, self.hidden)),
@@ -230,7 +295,7 @@ func.func @cross_entropy(%logits: !logits {{gf.grad}}, %labels: tensor<?xi64>)
   return %loss : tensor<f32>
 }}"""
 
-    def inputs(self) -> dict[str, Normal | Labels]:
+    def inputs(self) -> Inputs:
         return {
             "logits": Normal((self.tokens, self.classes)),
             "labels": Labels(self.tokens, self.classes),
@@ -274,7 +339,7 @@ func.func @attention(%q: !heads {{gf.grad}}, %k: !heads {{gf.grad}}, %v: !heads 
   return %out : !heads
 }}"""
 
-    def inputs(self) -> dict[str, Normal | Labels]:
+    def inputs(self) -> Inputs:
         spec = Normal((1, self.heads, self.tokens, self.width))
         return dict.fromkeys(("q", "k", "v", "grad.out"), spec)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import Record
-from workloads import Attention, Moe
+from workloads import Attention, FrozenExperts, Moe
 
 from gpu_check import shapes, wheels
 from gpu_check.jobs import Pool, Session, Worker
@@ -75,9 +75,11 @@ def make_environment(folder: Path) -> dict[str, str]:
 
 
 def peers_of(case: str, peers: list[str]) -> list[str]:
-    """Attention has no rival, and dense GEMMs would write all of its scores."""
+    """Only a layer and a head have rivals. Dense GEMMs would write all of attention's scores."""
     if isinstance(shapes.WORKLOADS[case], Attention):
         return [peer for peer in peers if peer in ("eager", "compiled")]
+    if isinstance(shapes.WORKLOADS[case], FrozenExperts):
+        return [peer for peer in peers if peer in ("eager", "cuBLAS")]
     return peers
 
 

@@ -1,6 +1,6 @@
 """The shapes that are checked and timed."""
 
-from workloads import Attention, Head, Linear, Moe, Workload
+from workloads import Attention, FrozenExperts, Head, Linear, Moe, Workload
 
 # The probes' programs. Rows end inside a tile, and the number of row tiles is odd.
 PROBED: dict[str, Workload] = {
@@ -15,6 +15,8 @@ FULL: dict[str, Workload] = {
     "head": Head("bf16", 8192, width=4096, classes=128256),
     "causal-128": Attention("bf16", 8192, heads=32, width=128),
     "window-64": Attention("bf16", 8192, heads=64, width=64, window=1024),
+    "packed": FrozenExperts("bf16", 32768, width=2048, experts=128),
+    "unpacked": FrozenExperts("bf16", 32768, width=2048, experts=128, is_packed=False),
     "sonic-medium": Moe("bf16", 32768, width=4096, hidden=512, experts=128, chosen=8),
     "qwen3-30b-a3b": Moe("bf16", 32768, width=2048, hidden=768, experts=128, chosen=8),
     "sonic-coarse": Moe("bf16", 32768, width=4096, hidden=2048, experts=64, chosen=4),
@@ -24,6 +26,7 @@ FULL: dict[str, Workload] = {
 SMALL: dict[str, Workload] = {
     "small-moe": Moe("bf16", 24, width=128, hidden=64, experts=2, chosen=2),
     "small-head": Head("bf16", 24, width=128, classes=256),
+    "small-packed": FrozenExperts("bf16", 24, width=128, experts=2),
     "small-attention": Attention("bf16", 24, heads=2, width=64),
 }
 

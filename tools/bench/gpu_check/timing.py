@@ -15,7 +15,7 @@ import peers
 import torch
 from runner import Record, Runner
 from torch.autograd import DeviceType
-from workloads import Attention, Moe
+from workloads import Attention, FrozenExperts, Moe
 
 from gpu_check import rivals, shapes
 from gpu_check.tasks import emit, open_runner
@@ -144,6 +144,8 @@ class Bench:
         layer: peers.Layer = peers.head
         if isinstance(self.workload, Moe):
             layer = partial(peers.moe_without_atomics, chosen=self.workload.chosen)
+        elif isinstance(self.workload, FrozenExperts):
+            layer = peers.frozen_experts
         elif isinstance(self.workload, Attention):
             make = make_flex_attention if name == "compiled" else peers.make_attention
             layer = make(self.workload, torch.device(self.device))
