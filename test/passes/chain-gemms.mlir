@@ -55,7 +55,7 @@ func.func @guarded(%q: !q {gf.grad}, %k: !k {gf.grad}, %v: !k {gf.grad}) -> !q {
   %s = gf.matmul %q, %k transpose_rhs : (!q, !k) -> !s
   %i = gf.positions %s axis(2) : (!s) -> tensor<1x1x?x1xi32>
   %j = gf.positions %s axis(3) : (!s) -> tensor<1x1x1x?xi32>
-  %earlier = gf.compare %i, %j predicate(gt) : (tensor<1x1x?x1xi32>, tensor<1x1x1x?xi32>) -> !mask
+  %earlier = gf.compare %i, %j predicate<gt> : (tensor<1x1x?x1xi32>, tensor<1x1x1x?xi32>) -> !mask
   %never = gf.constant dense<0xFF800000> : tensor<f32>
   %zero = gf.constant dense<0.0> : tensor<f32>
   %masked = gf.select %earlier, %s, %never : (!mask, !s, tensor<f32>) -> !s

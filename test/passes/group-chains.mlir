@@ -16,13 +16,13 @@
 !mask = tensor<1x1x?x?xi1>
 
 // Forward keeps its result and two numbers a row. The gradients of keys and values share a kernel.
-// CHECK-LABEL: @window.forward
+// CHECK-LABEL: func @window.forward
 // CHECK-COUNT-3: gf.saved
 // CHECK-NOT:     gf.saved
 // CHECK:         gfk.fusion
 // CHECK:           gfk.scores
 // CHECK:           gfk.softmax_weigh
-// CHECK-LABEL: @window.backward
+// CHECK-LABEL: func @window.backward
 // CHECK:         gfk.fusion
 // CHECK-COUNT-2:   gfk.weigh {{.*}} transposed
 // CHECK:         gfk.fusion
@@ -46,14 +46,14 @@ func.func @window(%x: !x {gf.grad}, %k: !k {gf.grad}, %v: !k {gf.grad}, %documen
   %j = gf.positions %s axis(3) : (!s) -> !j
   %reach = gf.constant dense<32> : tensor<i32>
   %edge = gf.add %j, %reach : (!j, tensor<i32>) -> !j
-  %far = gf.compare %edge, %i predicate(le) : (!j, !i) -> !mask
-  %later = gf.compare %j, %i predicate(gt) : (!j, !i) -> !mask
+  %far = gf.compare %edge, %i predicate<le> : (!j, !i) -> !mask
+  %later = gf.compare %j, %i predicate<gt> : (!j, !i) -> !mask
   %true = gf.constant dense<true> : tensor<i1>
   %hidden = gf.select %far, %true, %later : (!mask, tensor<i1>, !mask) -> !mask
   %never = gf.constant dense<0xFF800000> : tensor<f32>
   %near = gf.select %hidden, %never, %s : (!mask, tensor<f32>, !s) -> !s
   %rows = gf.reshape %document : (tensor<?xi32>) -> !i
-  %same = gf.compare %rows, %document predicate(eq) : (!i, tensor<?xi32>) -> !mask
+  %same = gf.compare %rows, %document predicate<eq> : (!i, tensor<?xi32>) -> !mask
   %masked = gf.select %same, %near, %never : (!mask, !s, tensor<f32>) -> !s
   %p = gf.softmax %masked : !s
   %w = gf.cast %p : (!s) -> !p

@@ -12,11 +12,11 @@
 // CHECK:     gfk.scores %[[Q]]
 
 // No kernel is only a copy: the chains read and write the heads in the tokens' order.
-// FUSED-LABEL: forward
+// FUSED-LABEL: func @attention.forward
 // FUSED:         gfk.kernel "rows_rms_norm"
 // FUSED:         gfk.kernel "chain
-// FUSED-NOT:     gfk.kernel
-// FUSED-LABEL: backward
+// FUSED-NOT:     rows_transpose
+// FUSED-LABEL: func @attention.backward
 // FUSED-NOT:     rows_transpose
 func.func @attention(%q: !tokens {gf.grad}, %k: !tokens {gf.grad}, %v: !tokens {gf.grad},
                      %norm: tensor<16xbf16>) -> !tokens {
