@@ -51,6 +51,8 @@ class Attention(Program):
         self.value_width = pick([self.width, self.width, pick(WIDTHS)])
         # Whether the gradient of some argument has an element for each score.
         self.is_quadratic = False
+        # Nothing else ties the two lengths together.
+        self.has_documents = False
         self.text = self.build()
 
     def chance(self, probability):
@@ -58,7 +60,7 @@ class Attention(Program):
 
     @property
     def tokens(self):
-        sizes = [self.batch, self.m, *([self.n] if self.is_cross else [])]
+        sizes = [self.batch, self.m, *([] if self.has_documents else [self.n])]
         return [f"--tokens={'x'.join(str(int(n)) for n in sizes)}"] if self.is_dynamic else []
 
     def mix(self, op, *operands, element=None, attributes=""):
@@ -126,6 +128,7 @@ class Attention(Program):
             document = self.op("cumsum", starts, attributes="axis = 1")
             keys = self.view(document, self.batch, 1, 1, 1, self.n)
             if kind == "documents":
+                self.has_documents = True
                 same = self.compare(self.view(document, self.batch, 1, 1, self.m, 1), "eq", keys)
                 return self.mix("select", same, causal, false)
             zero = self.number(0, "i32")

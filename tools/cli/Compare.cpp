@@ -85,6 +85,14 @@ public:
         isZeroRow[i / width] = false;
   }
 
+  /// `poisoned` is the output for cotangents of NaN. A row that they reach is not
+  /// masked, but zero because its terms cancel, as for a softmax of one element.
+  void learnReach(const HostTensor &poisoned) {
+    for (size_t i = 0; width && i < exact.elements.size(); ++i)
+      if (std::isnan(poisoned.elements[i].real))
+        isZeroRow[i / width] = false;
+  }
+
   Verdict judge(const std::string &name, const HostTensor *found) const {
     Verdict verdict{name, plan::typeString(exact.dtype, exact.shape)};
     verdict.isEmpty = exact.elements.empty();
@@ -175,6 +183,14 @@ HostTensors perturb(HostTensors tensors, std::mt19937_64 &random) {
   return tensors;
 }
 
+HostTensors poisonCotangents(HostTensors tensors) {
+  for (auto &[name, tensor] : tensors)
+    if (name.starts_with("grad."))
+      for (Scalar &element : tensor.elements)
+        element.real = std::numeric_limits<double>::quiet_NaN();
+  return tensors;
+}
+
 } // namespace
 
 Result<std::vector<Verdict>> compare(const HostTensors &outputs,
@@ -191,6 +207,12 @@ Result<std::vector<Verdict>> compare(const HostTensors &outputs,
     GRADFUSE_TRY(exact);
     auto rounded = interpret(sampled, /*f64=*/false);
     GRADFUSE_TRY(rounded);
+    if (sample == 1) {
+      auto poisoned = interpret(poisonCotangents(inputs), /*f64=*/true);
+      GRADFUSE_TRY(poisoned);
+      for (const auto &[name, values] : *poisoned)
+        expectations.at(name).learnReach(values);
+    }
 
     verdicts.clear();
     for (const auto &[name, values] : *exact) {
