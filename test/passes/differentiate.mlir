@@ -50,7 +50,7 @@ func.func @f32_gradient(%a: tensor<?x8xbf16>, %b: tensor<?x8xbf16>, %w: tensor<8
 
 // A master weight's gradient is not rounded behind its cast, and that of %a is.
 // CHECK-LABEL: func.func @master_weight.backward
-// CHECK-DAG: gfk.matmul {{.*}} -> tensor<?x8xbf16, #T>
+// CHECK-DAG: gf.convert {{.*}} -> tensor<?x8xbf16, #T>
 // CHECK-DAG: %[[DW:.*]] = gfk.matmul {{.*}} transpose_lhs {{.*}} -> tensor<4x8xf32>
 // CHECK: return %{{.*}}, %[[DW]]
 func.func @master_weight(%a: tensor<?x8xf32> {gf.grad}, %w: tensor<4x8xf32> {gf.grad = f32}) -> tensor<?x4xbf16> {

@@ -13,7 +13,6 @@
 #include <sstream>
 
 using namespace gradfuse;
-using namespace gradfuse::cli;
 using testing::HasSubstr;
 
 namespace {
