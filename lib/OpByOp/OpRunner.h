@@ -10,7 +10,7 @@ namespace gradfuse {
 
 /// Runs one primitive at a time, on dense host tensors. A small one goes to the
 /// interpreter. A large one becomes a plan of its own for the CPU, which equal
-/// ops share, so that a model takes about as long as in an eager framework.
+/// ops share, so that a model takes only a few times as long as in eager.
 class OpRunner {
 public:
   /// An op is small if its operands and results have at most `maxInterpreted`

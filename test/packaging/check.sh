@@ -10,6 +10,8 @@
 #   wheel      the README's first example from a wheel, with no compiler, and beside Triton
 #   pip        that example from the committed HEAD's git URL
 #   oldest     the wheel on the oldest PyTorch allowed
+#
+# GRADFUSE_WHEEL=FILE checks that wheel, and builds none.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -21,6 +23,7 @@ while (($#)) && [[ $1 != -- ]]; do
   shift
 done
 flags=("${@:2}")
+[[ -z ${GRADFUSE_WHEEL-} ]] || GRADFUSE_WHEEL=$(realpath "$GRADFUSE_WHEEL")
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -143,6 +146,8 @@ check_beside_triton() {
 
 # Sets $wheel. The build folder stays, so that the next run compiles only what has changed.
 provide_wheel() {
+  wheel=${GRADFUSE_WHEEL-}
+  [[ -z $wheel ]] || return 0
   [[ -d wheels ]] || SKBUILD_BUILD_DIR=$build-wheel run_pip wheel --no-deps --wheel-dir wheels "$root"
   wheel=$(realpath wheels/*.whl)
 }
@@ -159,9 +164,7 @@ check_wheel() {
 
 check_pip() {
   publish_head
-  # pip clones into a temporary folder, in which ccache should know the sources too.
-  TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build \
-    check_readme_example "git+file://$work/gradfuse.git"
+  SKBUILD_BUILD_DIR=$work/from-git check_readme_example "git+file://$work/gradfuse.git"
   rm -rf gradfuse.git
 }
 

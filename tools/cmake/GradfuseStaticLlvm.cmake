@@ -27,7 +27,8 @@ endfunction()
 function(gradfuse_add_static_llvm)
   set(archives)
   foreach(target
-      MLIRArithDialect MLIRBytecodeReader MLIRFuncDialect MLIRMathDialect MLIRParser MLIRTransforms
+      MLIRArithDialect MLIRBytecodeReader MLIRFuncDialect MLIRFuncInlinerExtension MLIRMathDialect
+      MLIRDialectUtils MLIROptLib MLIRParser MLIRTransforms
       LLVMOrcJIT LLVMPasses LLVM${LLVM_NATIVE_ARCH}CodeGen)
     if(TARGET ${target})
       get_target_property(type ${target} TYPE)
