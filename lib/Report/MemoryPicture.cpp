@@ -13,7 +13,7 @@ namespace gradfuse {
 namespace {
 
 constexpr int64_t kWidth = 960, kLeft = 90, kRight = 940;
-constexpr int64_t kTop = 70, kBottom = 330, kLineHeight = 20;
+constexpr int64_t kTop = 70, kBottom = 330, kLineHeight = 20, kLetterWidth = 8;
 
 struct Layer {
   const char *name, *colour;
@@ -115,7 +115,7 @@ std::string drawLegend() {
   int64_t x = kLeft;
   for (const auto &[name, colour] : kLayers) {
     svg += drawSwatch(x, 44, colour) + drawText(x + 16, 44, name);
-    x += 40 + 7 * std::string_view(name).size();
+    x += 32 + kLetterWidth * std::string_view(name).size();
   }
   return svg;
 }
@@ -128,23 +128,28 @@ std::string drawLiveMemory(const plan::PlanData &plan, const Costs &costs) {
     title += concatText(" with ", spellSizes(costs.tokens), " tokens");
   std::string svg;
   int64_t y = 22;
+  size_t longestLine = 0;
   if (costs.launches.empty()) {
     svg = drawText(kLeft, y, title + ": nothing is launched");
   } else {
     const LiveMemory memory(plan, costs);
     svg = drawText(kLeft, y, title + ": " + memory.headline) + drawLegend() +
           Chart(memory).draw();
+    longestLine = title.size() + memory.headline.size();
     y = kBottom + 2 * kLineHeight + 8;
     svg += drawText(kLeft, y, "At the peak:");
     for (const auto &[label, bytes, kind] : memory.largest) {
       y += kLineHeight;
+      longestLine = std::max(longestLine, label.size());
       svg += drawText(kLeft - 8, y, asBytes(bytes), "end") +
              drawText(kLeft + 16, y, label);
       if (kind != LiveMemory::kKinds)
         svg += drawSwatch(kLeft, y, kLayers[kind].colour);
     }
   }
-  return concatText("<svg xmlns='http://www.w3.org/2000/svg' width='", kWidth,
+  const int64_t width =
+      std::max<int64_t>(kWidth, kLeft + 32 + kLetterWidth * longestLine);
+  return concatText("<svg xmlns='http://www.w3.org/2000/svg' width='", width,
                     "' height='", y + kLineHeight,
                     "' font-family='sans-serif' font-size='13'>\n"
                     "<rect width='100%' height='100%' fill='white'/>\n",

@@ -59,8 +59,8 @@ add_test(NAME random.attention.gpu COMMAND ${attention} --seed 30 --count 4 --de
 set(planted_nans ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/test/random/planted_nans.py
   --bin ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME random.nans COMMAND ${planted_nans} --count 32)
-add_test(NAME random.nans.compiled COMMAND ${planted_nans} --seed 32 --count 4 --compiled)
-add_test(NAME random.nans.gpu COMMAND ${planted_nans} --seed 36 --count 4 --device sim)
+add_test(NAME random.nans.compiled COMMAND ${planted_nans} --seed 100 --count 8 --compiled)
+add_test(NAME random.nans.gpu COMMAND ${planted_nans} --seed 100 --count 4 --device sim)
 set_tests_properties(random.nans.gpu PROPERTIES ${shared_cache})
 
 add_library(nvtx-listener MODULE NvtxListener.cpp)
