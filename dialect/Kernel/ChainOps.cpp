@@ -131,8 +131,9 @@ void SoftmaxWeighOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value shift = g.div(g.sum(g.mul(g.widen(dy), g.widen(getResult())),
                             {getRank(dy) - 1}, /*keepDims=*/true),
                       getSum());
-  const bool isF32 = getElementType(values).isF32();
-  if (dsum && !isF32)
+  // A factor is rounded with the weight in forward, and not here.
+  const bool cancelsExactly = factor || getElementType(values).isF32();
+  if (dsum && !cancelsExactly)
     shift = g.sub(shift, dsum);
   Value scale = g.div(1, getSum());
   const auto withFactor = [&](Value x) {
@@ -144,7 +145,7 @@ void SoftmaxWeighOp::buildVjp(GraphBuilder &g, Gradients &grads) {
   Value slope = g.sub(g.mul(withFactor(dp), scale), shift);
   // Where one column has all the weight, the two terms are one dot product,
   // summed in two orders. They must cancel as they do in softmax's own rule.
-  if (isF32) {
+  if (cancelsExactly) {
     Value isAll = g.compare(p, Predicate::eq, 1);
     slope = g.mul(slope, g.select(isAll, g.scalar(0, g.f32()), 1));
     if (dsum)

@@ -90,7 +90,7 @@ std::optional<Size> RowGrouper::getJoinedRows(const Group &group,
       !options.mayMix(group.ops.front(), member) ||
       hasStridedRows(group.ops.front()) || hasStridedRows(member))
     return std::nullopt;
-  const Size rows = getCommonDivisor(*group.rows, getNaturalRows(member));
+  Size rows = getCommonDivisor(*group.rows, getNaturalRows(member));
   size_t tensors =
       group.loaded.size() + group.numResults + member->getNumResults();
   bool follows = false, sharesSource = false;

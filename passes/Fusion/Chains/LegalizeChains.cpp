@@ -17,13 +17,20 @@ public:
 
 private:
   Value buildOnes(GraphBuilder &g, Value weights, int64_t axis) const;
+  Value sumInChain(GraphBuilder &g, Value x, SmallVector<int64_t> axes) const;
   bool trySum(GraphBuilder &g, SumOp sum);
   bool tryStats(GraphBuilder &g, SoftmaxStatsOp stats);
+  void followBatchSum(GraphBuilder &g, Operation *op);
   Value getStored(Value value, Operation *reader);
 
   OpBuilder builder;
   /// The functions of scores, each with the type of the matrices behind it.
   DenseMap<Value, Type> tiled;
+  /// For a value that is a function of scores summed over batch axes: that
+  /// function.
+  DenseMap<Value, Value> unsummed;
+  /// The sizes of such a function, with 1 for the axes that are summed over.
+  DenseMap<Value, SmallVector<Size>> keptSizes;
   IRMapping stored;
 };
 
@@ -67,24 +74,36 @@ Value ChainLegalizer::buildOnes(GraphBuilder &g, Value weights,
   return g.broadcast(g.scalar(1, tiled.at(weights)), sizes);
 }
 
-bool ChainLegalizer::trySum(GraphBuilder &g, SumOp sum) {
-  const Value x = sum.getX();
-  SmallVector<int64_t> axes = getReducedAxes(sum);
+/// Null unless the last of `axes` is that of the rows or of the columns.
+Value ChainLegalizer::sumInChain(GraphBuilder &g, Value x,
+                                 SmallVector<int64_t> axes) const {
   const int64_t rank = getRank(x);
   if (axes.empty() || axes.back() < rank - 2)
-    return false;
+    return {};
   const int64_t axis = axes.pop_back_val();
   const Value weighed =
       buildWeigh(g, x, buildOnes(g, x, axis), axis == rank - 2, x);
   if (!Chain::of(weighed.getDefiningOp()).fitsKernel())
-    return false;
+    return {};
   SmallVector<Size> sizes = getSizes(x);
   sizes[axis] = 1;
-  const Value partial = g.reshape(g.slice(weighed, rank - 1, 0, 1), sizes);
-  sum.replaceAllUsesWith(
-      g.convert(g.reshape(g.sum(partial, axes), getSizes(sum.getResult())),
-                getElementType(sum)));
-  return true;
+  return g.sum(g.reshape(g.slice(weighed, rank - 1, 0, 1), sizes), axes);
+}
+
+bool ChainLegalizer::trySum(GraphBuilder &g, SumOp sum) {
+  const Value x = sum.getX();
+  if (const Value total = sumInChain(g, x, getReducedAxes(sum))) {
+    sum.replaceAllUsesWith(g.convert(
+        g.reshape(total, getSizes(sum.getResult())), getElementType(sum)));
+    return true;
+  }
+  const Value terms = g.create<ConvertOp>(withElementType(x, g.f32()), x);
+  tiled.insert({terms, tiled.at(x)});
+  unsummed[sum] = terms;
+  SmallVector<Size> &kept = keptSizes[terms] = getSizes(x);
+  for (const int64_t axis : sum.getAxes())
+    kept[axis] = 1;
+  return false;
 }
 
 bool ChainLegalizer::tryStats(GraphBuilder &g, SoftmaxStatsOp stats) {
@@ -95,6 +114,47 @@ bool ChainLegalizer::tryStats(GraphBuilder &g, SoftmaxStatsOp stats) {
     return false;
   stats->replaceAllUsesWith(weigh->getResults().drop_front());
   return true;
+}
+
+/// The gradient of a slope that all sequences share is a sum over the batch, a
+/// product and a further sum. With the product first, one chain does both sums.
+void ChainLegalizer::followBatchSum(GraphBuilder &g, Operation *op) {
+  const auto operands = op->getOperands();
+  const auto first = llvm::find_if(
+      operands, [&](Value operand) { return unsummed.contains(operand); });
+  if (first == operands.end() || op->getNumResults() != 1)
+    return;
+  const Value terms = unsummed.at(*first), result = op->getResult(0);
+  const auto padded = [&](Value value) {
+    SmallVector<Size> sizes(
+        std::max<int64_t>(getRank(terms) - getRank(value), 0), 1);
+    sizes.append(getSizes(value));
+    return sizes;
+  };
+  const SmallVector<Size> sizes = getSizes(terms), own = padded(*first);
+  if (isa<ReshapeOp>(op) || (op->hasTrait<Converts>() && isFloat(result))) {
+    unsummed[result] = terms;
+    return;
+  }
+  if (own != keptSizes.at(terms))
+    return;
+  if (isa<MulOp>(op) && padded(result) == own) {
+    const Value other = op->getOperand(*first == op->getOperand(0));
+    const Value product = g.mul(terms, g.widen(other));
+    tiled.insert({product, tiled.at(terms)});
+    keptSizes[product] = own;
+    unsummed[result] = product;
+  } else if (auto sum = dyn_cast<SumOp>(op)) {
+    SmallVector<int64_t> axes;
+    const int64_t added = getRank(terms) - getRank(*first);
+    for (const int64_t axis : llvm::seq(getRank(terms)))
+      if (own[axis] != sizes[axis] ||
+          llvm::is_contained(sum.getAxes(), axis - added))
+        axes.push_back(axis);
+    if (const Value total = sumInChain(g, terms, axes))
+      sum.replaceAllUsesWith(
+          g.convert(g.reshape(total, getSizes(result)), getElementType(sum)));
+  }
 }
 
 /// `value`, computed again from GEMMs that write their results.
@@ -131,6 +191,7 @@ static void absorbRounding(WeighOp weigh) {
 void ChainLegalizer::visit(Operation *op) {
   builder.setInsertionPoint(op);
   GraphBuilder g(builder, op);
+  followBatchSum(g, op);
   const bool staysChain = isChain(op) && Chain::of(op).fitsKernel();
   for (OpOperand &use : op->getOpOperands()) {
     const Type type = tiled.lookup(use.get());
