@@ -106,6 +106,13 @@ def strip(x: Value, *names: str) -> Value:
     return x
 
 
+def narrow(index: Any) -> Any:
+    """The compiler knows the range and the inverse of its own indices, which are i32."""
+    cast = find_maker(index, "cast")
+    is_widened = cast and (cast.operands[0].dtype, index.dtype) == (torch.int32, torch.int64)
+    return cast.operands[0] if cast and is_widened else index
+
+
 def require_static(size: Any, subject: str) -> int:
     if is_symbolic(size) and keeps_sizes.get():
         raise Error(f"{subject} varies, and must be static")

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from gradfuse._explain import FirstCall, explain_calls
 from gradfuse._guards import get_traced_code
 from gradfuse._lowering import Leftover, Request
 from gradfuse._native import Error
+from gradfuse._sizes import is_symbolic
 from gradfuse._splitting import compile_partly
 from gradfuse._step import Options
 
@@ -109,11 +111,18 @@ def _expect_other_sizes(inputs: Iterable[fx.Node]) -> None:
     }
     is_table = {name: x.ndim == 2 and not x.is_floating_point() for name, x in tensors.items()}
     first = next((x for name, x in tensors.items() if is_table[name] or x.ndim == 3), None)
+    tracer, is_late = InstructionTranslator.current_tx(), False
     for name, each in tensors.items():
         if is_table[name] or (first is not None and str(each.shape[:2]) == str(first.shape[:2])):
+            note = functools.partial(pgo.update_automatic_dynamic, tracer, name)
+            before = note(pgo.FrameStateSizeEntry()).size
             sizes = [pgo.auto_dynamic] * 2 + [pgo.auto_unset] * (each.ndim - 2)
-            entry = pgo.FrameStateSizeEntry.make_size(sizes)
-            pgo.update_automatic_dynamic(InstructionTranslator.current_tx(), name, entry)
+            is_new = note(pgo.FrameStateSizeEntry.make_size(sizes)).size != before
+            is_late |= is_new and sum(map(is_symbolic, each.shape[:2])) == 1
+    if is_late and torch._dynamo.config.automatic_dynamic_shapes:
+        # One has changed already, since the frame's first trace had no graph. Of Dynamo's
+        # requests to trace again, a backend may raise only this one.
+        raise torch._dynamo.exc.TensorifyScalarRestartAnalysis
 
 
 def compile_graph(
@@ -128,9 +137,9 @@ def compile_graph(
     findings.is_lazy = any("set_materialize_grads" in x.co_names for x in get_traced_code())
     origin = code.co_filename, code.co_firstlineno
     flags = _read_options(mode, options or {})
-    lowered = compile_partly(graph, Request("graph", origin, flags, findings, {}, is_partial=True))
     with contextlib.suppress(ImportError, AttributeError, TypeError):  # An older PyTorch
         _expect_other_sizes(graph.graph.find_nodes(op="placeholder"))
+    lowered = compile_partly(graph, Request("graph", origin, flags, findings, {}, is_partial=True))
 
     programs = [each.program for each in lowered.runners]
     counts = len(programs), len(set(programs))

@@ -41,9 +41,13 @@ def _log_softmax(hidden: Tensor, weight: Tensor, temperature: float) -> Tensor:
     return (logits / temperature).log_softmax(-1)
 
 
-def _average(terms: Tensor, is_scored: Tensor) -> Tensor:
-    """Along the last axis. It is 0 where nothing is scored."""
-    return terms.where(is_scored, 0).sum(-1) / is_scored.float().sum(-1).clamp(min=1)
+def _count(labels: Tensor, axis: int | None = None) -> Tensor:
+    """How many are scored. It is at least 1, so that a mean over nothing is 0."""
+    return (labels != IGNORED).float().sum(axis).clamp(min=1)
+
+
+def _average(terms: Tensor, labels: Tensor) -> Tensor:
+    return terms.where(labels.flatten() != IGNORED, 0).sum() / _count(labels)
 
 
 @jit
@@ -107,15 +111,20 @@ def grpo(
     _check_shape("reference_logprobs", reference_logprobs, labels.shape)
     if beta != 0 and reference_logprobs is None:
         refuse("'beta' is {}, and so needs 'reference_logprobs'", beta)
-    logprobs, is_scored = token_logprobs(hidden, weight, labels, temperature), labels != IGNORED
-    old = logprobs.detach() if old_logprobs is None else old_logprobs
+    # What is given for a sequence is spread over its tokens, so that a chunk may end anywhere.
+    is_scored = (labels != IGNORED).flatten()
+    advantages = advantages[:, None].expand(labels.shape).flatten()
+    shares = (1 / _count(labels, -1)[:, None] / labels.shape[0]).expand(labels.shape).flatten()
+
+    logprobs = token_logprobs(hidden.flatten(0, 1), weight, labels.flatten(), temperature)
+    old = logprobs.detach() if old_logprobs is None else old_logprobs.flatten()
     ratio = (logprobs - old).where(is_scored, 0).exp()
     clipped = ratio.clamp(1 - epsilon, 1 + (epsilon if epsilon_high is None else epsilon_high))
-    terms = -torch.minimum(ratio * advantages[:, None], clipped * advantages[:, None])
+    terms = -torch.minimum(ratio * advantages, clipped * advantages)
     if beta != 0 and reference_logprobs is not None:
-        gap = (reference_logprobs - logprobs).where(is_scored, 0)
+        gap = (reference_logprobs.flatten() - logprobs).where(is_scored, 0)
         terms = terms + beta * (gap.exp() - gap - 1)
-    return _average(terms, is_scored).mean()
+    return (terms * shares).where(is_scored, 0).sum()
 
 
 def _diverge(logs: Tensor, others: Tensor) -> Tensor:
@@ -154,7 +163,7 @@ def distill(
     else:
         mixture = torch.logaddexp(student + math.log1p(-beta), teacher + math.log(beta))
         terms = beta * _diverge(teacher, mixture) + (1 - beta) * _diverge(student, mixture)
-    return _average(terms, labels.flatten() != IGNORED)
+    return _average(terms, labels)
 
 
 @jit
@@ -180,4 +189,4 @@ def distill_top_k(
     scores = teacher_logprobs.detach().reshape(-1, count).float().where(is_scored[:, None], 0)
     student = _log_softmax(hidden, weight, temperature).gather(-1, ids)
     teacher = (scores / temperature).softmax(-1)
-    return _average((teacher.xlogy(teacher) - teacher * student).sum(-1), is_scored)
+    return _average((teacher.xlogy(teacher) - teacher * student).sum(-1), labels)

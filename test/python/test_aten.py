@@ -24,6 +24,9 @@ FUNCTIONS = {
     "powers": lambda x, y: x**3 + (y.square() + 1) ** 0.5 + (x * x + 1) ** -0.5 + 2 / y.exp(),
     "functions": lambda x, y: x.erf() * F.silu(y) + F.gelu(x).log1p() + y.sigmoid().log(),
     "integers": lambda x, y: x * (-x.int()).clamp(-1, 1) + y.long() / 2 + x.int() ** 2,
+    "integers as masks": lambda x, y: (
+        x * (y.int().bool() // 2 + y.int().bool()[0].argsort(stable=True))
+    ),
     "integer functions": lambda x, y: x * y.long().exp(),
     "masks": lambda x, y: x.masked_fill((x == y) | ~(y < 1), 0.3) * x.ne(0).logical_and(y >= 0),
     "choices": lambda x, y: torch.where(x > y, x, 0.5) + torch.where(x <= 0, 1.0, y.float()),
@@ -36,6 +39,7 @@ FUNCTIONS = {
     "writes": write_slices,
     "means": lambda x, y: x.mean(0) * y.sum((0, 1)) + x.mean(-1, True) + x.sum(dtype=torch.float32),
     "softmaxes": lambda x, y: x.view(-1, 2, 3).softmax(1).flatten(1) * y.log_softmax(-1),
+    "many products": lambda x, y: sum(x @ (y + at).T for at in range(7)),
     "products": lambda x, y: F.linear(x.view(-1, 2, 3), y[:, :3], y[:, 4]).sum(1) + x @ y.T,
 }
 

@@ -82,6 +82,7 @@ def test_buffers_are_updated_as_in_eager():
     assert_near(list(model.buffers()), list(twin.buffers()))
     model.eval(), twin.eval()
     assert_same_step(fused, twin, [leaf(4, 6)], 1e-4)
+    assert not list_leftovers()
 
 
 class Reverse(torch.autograd.Function):

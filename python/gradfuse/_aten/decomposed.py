@@ -13,15 +13,12 @@ from gradfuse._emit import convert
 _PLAIN = """
     addcdiv addcmul lerp deg2rad rad2deg frac nan_to_num isinf isposinf isneginf
     glu leaky_relu _prelu_kernel threshold
-    tril triu eye rot90 diag_embed pixel_shuffle pixel_unshuffle channel_shuffle
+    tril triu rot90 diag_embed pixel_shuffle pixel_unshuffle channel_shuffle
     unsafe_split unsafe_split_with_sizes
-    count_nonzero nansum _safe_softmax
+    count_nonzero nansum
 """
 # Only the first result has a gradient. The others are statistics.
-_NORMS = """
-    native_group_norm _native_batch_norm_legit.no_stats _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training
-"""
+_NORMS = "_native_batch_norm_legit.no_stats _native_batch_norm_legit_functional"
 
 
 def _find(names: str) -> dict[str, Rule]:
@@ -43,6 +40,14 @@ def _detach_statistics(normalize: Rule) -> Rule:
 
 rules.update(_find(_PLAIN))
 rules.update({name: _detach_statistics(each) for name, each in _find(_NORMS).items()})
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _normalize_by_statistics(x: Tensor, *args: Any) -> Sequence[Tensor]:
+    *tensors, momentum, epsilon = args
+    normalize = rules["aten._native_batch_norm_legit_functional.default"]
+    return normalize(x, *tensors, False, momentum, epsilon)[:3]
+
 
 # The decompositions call a few of PyTorch's primitives.
 rule("convert_element_type", "prims")(convert)

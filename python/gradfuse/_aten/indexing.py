@@ -14,17 +14,11 @@ from gradfuse._aten.shapes import count_up, resize
 from gradfuse._emit import Operand, convert
 from gradfuse._native import Error
 from gradfuse._sizes import get_example, is_same, is_same_shape, is_symbolic
-from gradfuse._values import find_maker, require_static, strip
+from gradfuse._values import find_maker, narrow, require_static, strip
 
 # A scatter of so few elements for each row is a chain of selects.
 _MAX_SELECTS = 16
 _MOVES = "reshape", "transpose", "broadcast", "slice", "embedding", "take_along"
-
-
-def _narrow(index: Tensor) -> Tensor:
-    """The compiler knows the range and the inverse of its own indices, which are i32."""
-    cast = find_maker(index, "cast")
-    return cast.operands[0] if cast and cast.operands[0].dtype == torch.int32 else index
 
 
 def find_bound(x: Tensor) -> Any:
@@ -62,7 +56,7 @@ def _check_range(index: Tensor, size: Any) -> Tensor:
 
 
 def _gather_with(op: Any, x: Tensor, index: Tensor) -> Tensor:
-    return convert(op(x.int() if x.dtype == torch.bool else x, _narrow(index)), x.dtype)
+    return convert(op(x.int() if x.dtype == torch.bool else x, narrow(index)), x.dtype)
 
 
 def _take(x: Tensor, axis: int, index: Tensor) -> Tensor:
@@ -70,9 +64,8 @@ def _take(x: Tensor, axis: int, index: Tensor) -> Tensor:
     axis %= x.ndim
     taken = _gather_with(ops.embedding, x.movedim(axis, 0), index)
     count = index.ndim
-    return taken.permute(
-        *range(count, count + axis), *range(count), *range(count + axis, taken.ndim)
-    )
+    before, after = range(count, count + axis), range(count + axis, taken.ndim)
+    return taken.permute([*before, *range(count), *after])
 
 
 def _as_vector(x: Tensor) -> Tensor:
@@ -207,14 +200,14 @@ def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 def _add_rows(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     if not table.is_floating_point():
         raise Error(f"only floats can be added at indices, and these are {table.dtype}")
-    return ops.index_add(table, _narrow(ids), rows)
+    return ops.index_add(table, narrow(ids), rows)
 
 
 def _put_rows(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     """`ids` is a vector. Of several rows for one place the last stays, as in eager on a CPU."""
     if is_same(ids.numel(), 0):
         return table
-    count, slots = table.shape[0], _narrow(ids)
+    count, slots = table.shape[0], narrow(ids)
     plan = find_maker(slots, "moe_plan")
     if plan and slots.position == 1 and is_same(find_bound(slots) or 0, count):
         return replace(table, _take(rows, 0, plan.results[2].flatten()))  # It undoes a sort.
@@ -367,7 +360,7 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None
     if x.ndim != 1 or descending or bound is None or is_symbolic(bound) or not bound:
         return _rank(x, x.shape[dim] if x.ndim else 1, dim, descending)
     # Such as the ids of experts. As a matrix, they tell the compiler which are one token's.
-    keys = _narrow(strip(x, "reshape"))
+    keys = narrow(strip(x, "reshape"))
     keys = keys if keys.ndim == 2 and not is_same(keys.numel(), 0) else keys.reshape(-1, 1)
     _, slots, _ = ops.moe_plan(keys.int() if keys.dtype == torch.bool else keys, int(bound))
     return _take(x, 0, slots), slots.long()

@@ -13,7 +13,7 @@ from gradfuse._aten.registry import Rule, as_float, check, replace, rule, widene
 from gradfuse._emit import Operand, convert, promote
 from gradfuse._native import Error
 from gradfuse._sizes import fix_number, is_same, is_symbolic
-from gradfuse._values import find_maker
+from gradfuse._values import narrow
 
 _MAX_MULTIPLIED_EXPONENT = 8
 _MAX_NORMAL_EXPONENT = 126
@@ -86,10 +86,7 @@ def _divide_down(lhs: Operand, rhs: Operand) -> Tensor:
     if isinstance(rhs, Tensor) or is_symbolic(rhs) or rhs == 0:
         rhs = convert(rhs, dtype)
         return ops.div(lhs, check(rhs, rhs != 0, "a divisor of integers must not be 0"))
-    cast = find_maker(lhs, "cast")
-    if cast and cast.operands[0].dtype == torch.int32 and 0 < rhs < 2**31:
-        lhs = cast.operands[0]  # The compiler knows what a quotient of its own indices is.
-    return convert(ops.div(lhs, rhs), dtype)
+    return convert(ops.div(narrow(lhs) if 0 < rhs < 2**31 else lhs, rhs), dtype)
 
 
 @rule("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
@@ -158,6 +155,7 @@ def _take_binary_logarithm(x: Tensor) -> Tensor:
     return whole + (x * ops.exp2(-whole)).log() / math.log(2)
 
 
+rule("log10")(widened(lambda x: x.log() / math.log(10)))
 rule("tan")(widened(lambda x: x.sin() / x.cos()))
 
 
@@ -265,6 +263,7 @@ rule("gelu")(lambda x, approximate="none": ops.gelu(x, approximate=approximate =
 rule("mish")(widened(lambda x: x * ops.softplus(x).tanh()))
 rule("log_sigmoid_forward")(lambda x: (-ops.softplus(-x), None))
 rule("hardshrink")(lambda x, limit=0.5: ops.select(x.abs() <= limit, 0, x))
+rule("softshrink")(lambda x, limit=0.5: ops.select(x.abs() <= limit, 0, x - x.sign() * limit))
 rule("hardsigmoid")(widened(lambda x: _clamp_strictly(x + 3, 0, 6) / 6))
 rule("hardswish")(widened(lambda x: x * _clamp_strictly(x + 3, 0, 6) / 6))
 

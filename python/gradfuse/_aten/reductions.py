@@ -153,6 +153,26 @@ rule("_softmax")(functools.partial(_normalize, ops.softmax))
 rule("_log_softmax")(functools.partial(_normalize, ops.log_softmax))
 
 
+@rule("_safe_softmax")
+def _normalize_live_rows(x: Tensor, axis: int, dtype: Any = None) -> Tensor:
+    """A row that is all -inf gives zeros."""
+    x = convert(x, dtype or x.dtype)
+    is_live = (x != -math.inf).any(axis, True)
+    return ops.select(is_live, ops.select(is_live, x, 0).softmax(axis), 0)
+
+
+@rule("native_group_norm")
+def _normalize_groups(x: Tensor, weight: Any, bias: Any, *settings: Any) -> list[Any]:
+    count, channels, area, groups, epsilon = settings
+    rows = x.float().view(count, groups, channels // groups * area)
+    deviations = rows - rows.mean(-1, True)
+    rows = deviations * ((deviations * deviations).mean(-1, True) + epsilon).rsqrt()
+    result = rows.view(count, channels, area)
+    result = result if weight is None else result * weight[:, None]
+    result = result if bias is None else result + bias[:, None]
+    return [convert(result, x.dtype).view(x.shape), None, None]
+
+
 def _flatten_normalized(x: Tensor, shape: Sequence[Any], weight: Tensor | None) -> list[Tensor]:
     rows = x.flatten(-len(shape))
     return [rows, x.new_ones(rows.shape[-1:]) if weight is None else weight.flatten()]

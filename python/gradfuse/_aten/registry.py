@@ -59,6 +59,14 @@ def replace(old: Tensor, new: Tensor) -> Tensor:
     return ops.select(ops.constant(True, torch.bool), new, old) if old.is_active else new
 
 
+def ignoring(result: Tensor, unread: Sequence[Tensor]) -> Tensor:
+    """As `replace`, for operands of any shape."""
+    for each in unread:
+        if each.is_active:
+            result = replace(convert(each.flatten()[:0].sum(), result.dtype), result)
+    return result
+
+
 def with_gradients(
     result: Tensor, inputs: Sequence[Tensor], derive: Callable[[Tensor], Sequence[Tensor]]
 ) -> Tensor:

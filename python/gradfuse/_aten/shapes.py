@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import gradfuse.ops as ops
-from gradfuse._aten.registry import replace, rule
+from gradfuse._aten.registry import ignoring, replace, rule
 from gradfuse._emit import Operand, convert, promote, spell_integer
 from gradfuse._native import Error
 from gradfuse._sizes import is_same, is_same_shape, is_symbolic
@@ -29,6 +29,8 @@ rule("detach")(lambda x: ops.stop_gradient(x) if x.is_active else x)
 def _convert(x: Tensor, dtype: Any = None, layout: Any = None, **_: object) -> Tensor:
     if layout not in (None, torch.strided):
         raise Error(f"expected a strided result, found {layout}")
+    if dtype not in (None, x.dtype, torch.bool) and dtype.itemsize == 1:
+        raise Error(f"{dtype} is only for storage: it can be read and moved, but not computed")
     return convert(x, dtype or x.dtype)
 
 
@@ -87,6 +89,12 @@ def _arrange(*bounds: Any, dtype: Any = None, **_: object) -> Tensor:
     values = convert(count_up(count), torch.int64 if is_whole else torch.float32)
     values = values if is_same(step, 1) else values * step
     return convert(values if is_same(start, 0) else values + start, dtype)
+
+
+@rule("eye")
+def _make_identity(rows: Any, columns: Any = None, dtype: Any = None, **_: object) -> Tensor:
+    is_diagonal = count_up(rows)[:, None] == count_up(rows if columns is None else columns)
+    return _convert(is_diagonal, dtype or torch.get_default_dtype())
 
 
 # Views
@@ -205,10 +213,10 @@ def _unbind(x: Tensor, axis: int = 0) -> list[Tensor]:
 def _concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     dtype = functools.reduce(torch.promote_types, [each.dtype for each in parts])
     # An empty vector goes with any shape.
-    if not (kept := [x for x in parts if not is_same_shape(x.shape, [0])]):
-        return convert(parts[0], dtype)
-    kept = [convert(each, dtype) for each in kept]
-    return ops.concat(kept, axis) if len(kept) > 1 else kept[0]
+    empty = [x for x in parts if is_same_shape(x.shape, [0])]
+    kept = [convert(x, dtype) for x in parts if not is_same_shape(x.shape, [0])]
+    joined = ops.concat(kept, axis) if len(kept) > 1 else convert([*kept, *empty][0], dtype)
+    return ignoring(joined, empty)
 
 
 rule("stack")(lambda parts, axis=0: _concatenate([_unsqueeze(x, axis) for x in parts], axis))
@@ -244,7 +252,7 @@ def _pad(x: Tensor, widths: Sequence[Any], value: Any = 0) -> Tensor:
         before, after = (n if n >= 0 else 0 for n in ends)
         kept = _slice(x, axis, before - ends[0], x.shape[axis] + ends[1] - after)
         fills = [_fill(resize(x.shape, axis, n), value, x.dtype) for n in (before, after)]
-        x = _join([fills[0], kept, fills[1]], axis)
+        x = ignoring(_join([fills[0], kept, fills[1]], axis), [x] * is_same(kept.shape[axis], 0))
     return x
 
 
@@ -256,7 +264,7 @@ def _scatter_slice(
     start, count = _pick(x.shape[axis], start, stop, step := require_static(step, "the step"))
     part = convert(part, x.dtype)
     if is_same(count, 0):
-        return x
+        return ignoring(x, [part])
     if is_same(count, x.shape[axis]):
         return replace(x, part)
     if step == 1:
