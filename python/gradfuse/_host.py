@@ -40,6 +40,12 @@ def _fix_gaps(value: Tensor) -> list[int] | None:
     return list(map(fix_number, value.stride())) if has_gaps else None
 
 
+class _Arithmetic(PythonReferenceAnalysis):
+    """PyTorch's own leaves a quotient of integers to SymPy."""
+
+    int_truediv = staticmethod(operator.truediv)
+
+
 def _draw_seed(device: torch.device) -> Tensor:
     """From PyTorch's generator, which `manual_seed` sets and a checkpoint rewinds."""
     return torch.randint(2**62, (), device=device)
@@ -86,7 +92,7 @@ class Host:
         return self._graph.call_function(operator.getitem, (self._holder, len(self._held) - 1))
 
     def _compute(self, expression: Any) -> Any:
-        """None if the inputs do not say what it is."""
+        """None if the inputs do not say what it is, or plain arithmetic cannot."""
         if not isinstance(expression, sympy.Basic):
             return expression
         if expression in self._providers:
@@ -94,7 +100,10 @@ class Host:
         if not expression.free_symbols or not expression.free_symbols <= self._providers.keys():
             return None
         known = {x: fx.Proxy(self._providers[x](), self._tracer) for x in expression.free_symbols}
-        return sympy_interp(PythonReferenceAnalysis, known, expression).node
+        try:
+            return sympy_interp(_Arithmetic, known, expression).node
+        except fx.proxy.TraceError:
+            return None
 
     def _make_number(self, number: Any) -> Any:
         is_known = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)

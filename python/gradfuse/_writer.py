@@ -61,6 +61,8 @@ class _Function:
         opened = self._open[op.operands[0]] if op.operands else []
         if any(opened) and shape and None not in shape:
             shape[0 if op.name == "reshape" else opened.index(True) - len(opened)] = None
+        if 0 in shape and None in shape:
+            raise Error("with no elements, nothing says what a plain `?` stands for")
         return shape
 
     def _check_broadcast(self, op: Op) -> None:

@@ -28,9 +28,15 @@ def list_leftovers():
     return [each.op for each in gradfuse.backend.report().leftovers]
 
 
-def test_the_backend_is_found_without_an_import():
-    code = "import torch; print(torch.compile(lambda x: x + 1, backend='gradfuse')(torch.ones(1)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "tensor([2.])\n"
+def test_another_process_needs_no_import_and_shares_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADFUSE_CACHE_DIR", str(tmp_path))
+    code = "torch.compile(lambda x: x + 1.25, backend='gradfuse')(torch.ones(1))"
+    printed = subprocess.check_output([sys.executable, "-c", f"import torch; print({code})"])
+    assert printed == b"tensor([2.2500])\n"
+    cached = {each: each.stat().st_ino for each in tmp_path.rglob("*") if each.is_file()}
+    assert cached
+    assert fuse(lambda x: x + 1.25)(torch.ones(1)).item() == 2.25
+    assert {each: each.stat().st_ino for each in tmp_path.rglob("*") if each.is_file()} == cached
 
 
 def test_ops_with_no_rule_are_reported_and_share_one_cut():
@@ -60,6 +66,25 @@ def test_batch_and_length_compile_once_more(compilations):
     for shape in [(2, 5), (2, 9), (3, 9), (4, 16), (7, 7)]:
         assert_same_step(fused, block, [leaf(*shape, 16), weight], 1e-4)
     assert (len(compilations), list_leftovers()) == (2, [])
+
+
+def test_both_axes_open_also_if_the_first_call_traced_no_graph():
+    is_set_up = []
+
+    def model(ids):
+        if ids.ndim == 2 and not is_set_up:
+            torch._dynamo.graph_break()
+            is_set_up.append(True)
+            return None
+        return ids.cumsum(1)
+
+    fused, counts = fuse(model), []
+    fused(torch.ones(2, 5, dtype=torch.int64))
+    for shape in [(2, 9), (3, 7)]:
+        ids = torch.randint(9, shape)
+        assert torch.equal(fused(ids), model(ids))
+        counts.append(len(gradfuse.backend.report().graphs))
+    assert counts == [1, 1]
 
 
 def test_repeated_layers_share_one_compilation(compilations):

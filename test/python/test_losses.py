@@ -1,6 +1,7 @@
 """Each head against its formula in eager PyTorch, and against TRL's loss of that name."""
 
 import math
+import re
 from types import SimpleNamespace
 from unittest import mock
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import trl
-from layers import assert_near, assert_same_step, leaf
+from layers import ROOT, assert_near, assert_same_step, leaf
 from trl.trainer.utils import entropy_from_logits, selective_log_softmax
 
 import gradfuse
@@ -180,6 +181,13 @@ def test_distill_top_k(count):
         return F.kl_div(student, teacher, reduction="batchmean")
 
     assert_same_step(ours, formula, inputs)
+
+
+def test_the_readmes_dpo_is_this_one():
+    scope = {"gradfuse": gradfuse, "F": F}
+    exec(re.search(r"@gradfuse.jit\ndef dpo[^`]*", (ROOT / "README.md").read_text())[0], scope)
+    inputs = [*make_head(4, 7), torch.randn(4)]
+    assert_same_step(scope["dpo"], lambda *args: losses.dpo(*args)[0], inputs)
 
 
 def test_no_head_holds_all_of_its_logits():

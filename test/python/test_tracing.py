@@ -212,6 +212,10 @@ def test_any_axis_can_be_dynamic(dynamic, count, compilations):
     assert len(compilations) == count
 
 
+def test_an_empty_result_keeps_its_other_sizes():
+    assert gradfuse.jit(lambda x: x.repeat(0, 2))(torch.ones(3)).shape == (0, 6)
+
+
 def test_a_dynamic_size_is_a_number(compilations):
     def centre(x):
         return x - x.sum(0) / x.shape[0]

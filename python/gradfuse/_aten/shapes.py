@@ -268,7 +268,8 @@ def _scatter_slice(
     if is_same(count, x.shape[axis]):
         return replace(x, part)
     if step == 1:
-        return _join([_slice(x, axis, 0, start), part, _slice(x, axis, start + count)], axis)
+        joined = _join([_slice(x, axis, 0, start), part, _slice(x, axis, start + count)], axis)
+        return replace(x, part) if joined is part else joined
     attributes = {"axis": axis % x.ndim, "start": start, "step": step}
     marks = _fill(resize([1] * x.ndim, axis, count), True)
     marks, part = (
