@@ -85,10 +85,10 @@ static void buildFusePipeline(OpPassManager &manager) {
 
 SmallVector<Stage> getStages(const PipelineOptions &options) {
   SmallVector<Stage> stages;
-  const auto add = [&](StringRef name, auto build) {
+  const auto add = [&](StringRef name, const auto &build) {
     stages.push_back({name, build});
   };
-  const auto addRewrite = [&](StringRef name, auto createPass) {
+  const auto addRewrite = [&](StringRef name, const auto &createPass) {
     add(name, [=](OpPassManager &manager) {
       manager.addPass(createPass());
       addCleanUp(manager);

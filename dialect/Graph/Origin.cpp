@@ -20,14 +20,13 @@ SourceMap::SourceMap(Operation *module) {
   });
 }
 
-std::string SourceMap::describe(Attribute attribute) const {
-  const auto origin = dyn_cast<OriginAttr>(attribute);
-  if (!origin)
+std::string SourceMap::describe(Attribute origin) const {
+  const auto known = dyn_cast<OriginAttr>(origin);
+  if (!known)
     return {};
-  const FileLineColLoc position = find(origin);
-  return describeOrigin(origin, position
-                                    ? Location(position)
-                                    : UnknownLoc::get(origin.getContext()));
+  const FileLineColLoc position = find(known);
+  return describeOrigin(known, position ? Location(position)
+                                        : UnknownLoc::get(origin.getContext()));
 }
 
 } // namespace mlir::gf

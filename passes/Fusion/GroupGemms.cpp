@@ -122,8 +122,13 @@ void GemmGrouper::findGroups() {
       continue;
     const Gemm gemm = analyseGemm(group.roots, {}, options);
     for (const Matrix &matrix : gemm.matrices)
-      if (!matrix.isDecoded())
-        materialized.insert(matrix.base);
+      if (!matrix.isDecoded() && materialized.insert(matrix.base).second &&
+          options.acrossOps && !isInMemory(matrix.base) &&
+          readsPacked(matrix.base))
+        group.notes.push_back(makeNote("the packed operand from {} is unpacked "
+                                       "in memory: a GEMM decodes only a right "
+                                       "operand that needs no other kernel",
+                                       matrix.base.getDefiningOp()));
     for (Operation *root : group.roots)
       for (MatmulOp term : getTerms(root))
         if (const Attribute note = term->removeDiscardableAttr(NoteAttr::kName))

@@ -51,23 +51,38 @@ bool isElemental(Operation *op) {
   return op->hasTrait<Elemental>() && !op->hasTrait<Stored>();
 }
 
-bool isUnpacked(Value value) {
-  constexpr size_t kMaxValues = 128;
-  llvm::SetVector<Value> behind;
-  behind.insert(value);
-  bool readsPacked = false;
-  for (size_t i = 0; i < behind.size(); ++i) {
-    Operation *op = behind[i].getDefiningOp();
-    if (!op || isa<ConstantOp>(op))
-      continue;
-    if (!isElemental(op) || behind.size() > kMaxValues)
-      return false;
-    readsPacked |=
-        isa<FieldOp>(op) || (op->hasTrait<Converts>() &&
-                             isStorage(getElementType(op->getOperand(0))));
-    behind.insert_range(op->getOperands());
+/// The elemental ops that compute `value`, and the other ops that those read.
+/// Nothing if there are many.
+static llvm::SetVector<Operation *> findShortSlice(Value value) {
+  constexpr size_t kMaxOps = 128;
+  llvm::SetVector<Operation *> ops;
+  const auto visit = [&](Value each) {
+    if (Operation *op = each.getDefiningOp(); op && !isa<ConstantOp>(op))
+      ops.insert(op);
+  };
+  visit(value);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (ops.size() > kMaxOps)
+      return {};
+    if (isElemental(ops[i]) || isa<LookupOp>(ops[i]))
+      llvm::for_each(ops[i]->getOperands(), visit);
   }
-  return readsPacked;
+  return ops;
+}
+
+static bool unpacks(Operation *op) {
+  return isa<FieldOp, UnpackOp>(op) ||
+         (op->hasTrait<Converts>() &&
+          isStorage(getElementType(op->getOperand(0))));
+}
+
+bool isUnpacked(Value value) {
+  const llvm::SetVector<Operation *> ops = findShortSlice(value);
+  return llvm::any_of(ops, unpacks) && llvm::all_of(ops, isElemental);
+}
+
+bool readsPacked(Value value) {
+  return llvm::any_of(findShortSlice(value), unpacks);
 }
 
 bool needsOperandsInMemory(Operation *op) {

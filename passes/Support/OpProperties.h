@@ -46,6 +46,8 @@ inline bool isInMemory(Value value) {
 /// packed. It is then larger than what it is computed from, and should never be
 /// stored.
 bool isUnpacked(Value value);
+/// Whether a few ops make `value` of packed elements, whatever else they read.
+bool readsPacked(Value value);
 /// Whether `op` is a loop or ends a graph, and so cannot compute its operands.
 bool needsOperandsInMemory(Operation *op);
 /// Whether `op` ends a chain of GEMMs, or is a fusion that holds one.

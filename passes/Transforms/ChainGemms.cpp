@@ -31,10 +31,29 @@ static bool isWorthChaining(CheckedMatmulOp first, const ScoreRegion &region) {
   const Size keys = getSize(first.getResult(), -1);
   const bool hasManyKeys =
       keys.getHint() >= getSize(first.getResult(), -2).getHint();
+  // A chain would need a packed weight unpacked.
   if (!region.hasSoftmax)
-    return hasManyKeys && keys.getHint() > 4 * getWidth(first, true).getHint();
+    return (hasManyKeys || !keys.isStatic()) &&
+           keys.getHint() > 4 * getWidth(first, true).getHint() &&
+           !readsPacked(first.getRhs());
   return hasManyKeys || !keys.isStatic() ||
          getNumElements(getBatch(first.getRhs())) != 1;
+}
+
+/// Whether the scores go on, through `obstacle`, to a product that sums them.
+static bool reachesProduct(Operation *obstacle, CheckedMatmulOp first) {
+  constexpr size_t kMaxOps = 64;
+  llvm::SetVector<Operation *> ops;
+  if (obstacle)
+    ops.insert(obstacle);
+  for (size_t i = 0; i < ops.size() && i < kMaxOps; ++i) {
+    if (isa<CheckedMatmulOp>(ops[i]))
+      return true;
+    for (const Value result : ops[i]->getResults())
+      if (getTypicalElements(result) >= getTypicalElements(first))
+        ops.insert_range(result.getUsers());
+  }
+  return false;
 }
 
 /// Why no chain can hold the region, with `{}` for the op. Null if one can.
@@ -227,7 +246,8 @@ static void chainGemms(Block &block) {
     auto first = cast<CheckedMatmulOp>(candidates.pop_back_val());
     respellSoftmaxes(first);
     const ScoreRegion region = ScoreRegion::of(first);
-    if (region.products.empty() || !isWorthChaining(first, region) ||
+    if ((region.products.empty() && !reachesProduct(region.obstacle, first)) ||
+        !isWorthChaining(first, region) ||
         llvm::any_of(region.products,
                      [](CheckedMatmulOp op) { return isEmpty(op); }))
       continue;

@@ -85,13 +85,15 @@ static Value apply(GraphBuilder &g, Operation *op, Value x, Value weight) {
 static bool factor(Operation *op) {
   const Value x = op->getOperand(0), weight = op->getOperand(1);
   const Scaled whole = peel(weight, /*mayScale=*/false);
-  auto sum = whole.source.getDefiningOp<AddOp>();
-  if (!sum || !llvm::all_equal(sum->getOperandTypes()))
+  Operation *sum = whole.source.getDefiningOp();
+  // In f16 the narrow product could overflow where the written ones do not.
+  if (!isa_and_present<AddOp, SubOp>(sum) || getElementType(x).isF16() ||
+      !llvm::all_equal(sum->getOperandTypes()))
     return false;
   for (const unsigned side : {1, 0}) {
     const Scaled change = peel(sum->getOperand(side), /*mayScale=*/true);
     auto product = change.source.getDefiningOp<CheckedMatmulOp>();
-    if (!isLowRank(product, weight))
+    if (!isLowRank(product, weight) || (isa<SubOp>(sum) && side == 0))
       continue;
     OpBuilder builder(op);
     GraphBuilder g(builder, op);
@@ -113,6 +115,8 @@ static bool factor(Operation *op) {
     Value narrow = apply(g, op, x, left);
     for (const Value scale : change.scales)
       narrow = g.mul(narrow, g.widen(scale));
+    if (isa<SubOp>(sum))
+      narrow = g.neg(narrow);
     const Value term = apply(g, op, g.convert(narrow, type), right);
 
     Value result = op->getResult(0);

@@ -97,26 +97,45 @@ static Value matchSoftmax(Operation *op) {
   return unshifted ? unshifted : logits;
 }
 
-/// The slices that cut the sink off a softmax of `concat(x, sink)`, where `x`
-/// is the first input.
-static SmallVector<SliceOp> findCutSoftmaxes(ConcatOp concat) {
+/// The slices that cut the sink off a softmax of `concat`, which joins `x` and
+/// the sink in either order.
+static SmallVector<SliceOp> findCutSoftmaxes(ConcatOp concat, Value x) {
   const int64_t last = getRank(concat) - 1;
+  const bool isSinkFirst = concat.getOperand(0) != x;
   if (concat.getAxis() != last || concat.getInterleaved() ||
-      concat.getNumOperands() != 2 || getSize(concat.getOperand(1), -1) != 1)
+      concat.getNumOperands() != 2 ||
+      getSize(concat.getOperand(!isSinkFirst), -1) != 1)
     return {};
   SmallVector<Operation *> readers(concat->getUsers());
   for (Operation *user : concat->getUsers())
     if (isa<SubOp>(user) && matchShifted<MaxOp>(user->getResult(0)) == concat)
       llvm::append_range(readers, user->getUsers());
+  auto weights = llvm::filter_to_vector(readers, llvm::IsaPred<SoftmaxOp>);
   SmallVector<SliceOp> cuts;
-  for (Operation *softmax :
-       llvm::make_filter_range(readers, llvm::IsaPred<SoftmaxOp>))
-    for (Operation *user : softmax->getUsers())
-      if (auto cut = dyn_cast<SliceOp>(user);
-          cut && cut.getAxis() == last && cut.getBegin() == 0 &&
-          cut.getStep() == 1 && cut.getType() == concat.getOperand(0).getType())
+  for (size_t i = 0; i < weights.size(); ++i) {
+    for (Operation *user : weights[i]->getUsers()) {
+      if (isa<SoftmaxOp>(weights[i]) && user->hasTrait<Converts>() &&
+          isFloat(user->getResult(0)))
+        weights.push_back(user);
+      else if (auto cut = dyn_cast<SliceOp>(user);
+               cut && cut.getAxis() == last &&
+               cut.getBegin() == int64_t{isSinkFirst} && cut.getStep() == 1 &&
+               getSizes(cut.getResult()) == getSizes(x))
         cuts.push_back(cut);
+    }
+  }
   return cuts;
+}
+
+/// The division, if `product` is the first step of `(e v) / sum(e)`.
+static DivOp matchLateDivision(CheckedMatmulOp product, ExpOp power) {
+  auto div =
+      product->hasOneUse() ? dyn_cast<DivOp>(*product->user_begin()) : nullptr;
+  return div && power && !product.getTransposeLhs() &&
+                 div.getType() == product.getType() &&
+                 matchRowTotal<SumOp>(div.getRhs()) == power.getResult()
+             ? div
+             : nullptr;
 }
 
 static Value buildSoftmaxWithSink(GraphBuilder &g, Value x, Value sink) {
@@ -154,12 +173,29 @@ void respellSoftmaxes(CheckedMatmulOp first) {
   const ScoreRegion region = ScoreRegion::of(first);
   for (const Value value : region.values)
     for (Operation *user : llvm::to_vector(value.getUsers()))
-      if (auto concat = dyn_cast<ConcatOp>(user);
-          concat && concat.getOperand(0) == value)
-        for (const SliceOp cut : findCutSoftmaxes(concat))
+      if (auto concat = dyn_cast<ConcatOp>(user))
+        for (SliceOp cut : findCutSoftmaxes(concat, value))
           replace(cut, [&](GraphBuilder &g) {
-            return buildSoftmaxWithSink(g, value, concat.getOperand(1));
+            const Value sink = concat.getOperand(concat.getOperand(0) == value);
+            return g.convert(buildSoftmaxWithSink(g, value, sink),
+                             getElementType(cut));
           });
+  for (CheckedMatmulOp product : region.products) {
+    Value weights = product.getLhs();
+    if (Operation *op = weights.getDefiningOp(); op && op->hasTrait<Converts>())
+      weights = op->getOperand(0);
+    auto power = weights.getDefiningOp<ExpOp>();
+    if (const DivOp div = matchLateDivision(product, power)) {
+      OpBuilder builder(product);
+      GraphBuilder g(builder, power);
+      const Value unshifted = matchShifted<MaxOp>(power.getX());
+      dead.insert(product.getLhs().getDefiningOp());
+      product.getLhsMutable().set(
+          g.convert(g.unary<SoftmaxOp>(unshifted ? unshifted : power.getX()),
+                    getElementType(product.getLhs())));
+      replace(div, [&](GraphBuilder &) { return product.getResult(); });
+    }
+  }
   if (!region.products.empty())
     for (const Value value : region.values)
       if (const Value logits = matchSoftmax(value.getDefiningOp()))

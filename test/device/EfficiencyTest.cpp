@@ -82,7 +82,11 @@ protected:
   }
 };
 
-TEST_P(Efficiency, UpProjection) { check(layer().up()); }
+TEST_P(Efficiency, UpProjection) {
+  if (GetParam().hasOnePart())
+    GTEST_SKIP() << "the tile is too narrow for two parts";
+  check(layer().up());
+}
 
 TEST_P(Efficiency, ActivationGradient) { check(layer().activationGradient()); }
 
@@ -92,7 +96,10 @@ TEST_P(Efficiency, UsesTheInstructionsOfItsKind) {
   if (!canDisassemble())
     GTEST_SKIP() << "nvdisasm was not found";
   using Names = std::vector<std::string>;
-  const std::string code = disassemble(compile(layer().up()).cubin);
+  const std::string code =
+      disassemble(compile(GetParam().hasOnePart() ? layer().activationGradient()
+                                                  : layer().up())
+                      .cubin);
   for (const std::string &name :
        GetParam().usesTma() ? Names{"HGMMA", "UTMALDG", "LDGSTS", "USETMAXREG"}
        : GetParam().usesTensorCores() ? Names{"HMMA", "LDSM", "LDGSTS"}

@@ -16,6 +16,7 @@ struct TileUnderTest {
   bool usesTensorCores() const { return !name.starts_with("fma"); }
   bool usesTma() const { return name.starts_with("wgmma"); }
   /// It takes neither two parts nor an operand that threads copy.
+  bool hasOnePart() const { return name == "mma_64x32"; }
   bool isOnlyForPlainGemms() const { return name.starts_with("wgmma_128x192"); }
 };
 

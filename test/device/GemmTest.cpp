@@ -25,6 +25,8 @@ protected:
     if (GetParam().isOnlyForPlainGemms() &&
         (test.parts > 1 || std::ranges::any_of(test.terms, gathers)))
       GTEST_SKIP() << "the tile has no registers for such a GEMM";
+    if (GetParam().hasOnePart() && test.parts > 1)
+      GTEST_SKIP() << "the tile is too narrow for two parts";
     checkGemm(GetParam(), test);
     test.inRegisters = GetParam().usesTma() && test.n % 4 == 0;
     if (test.inRegisters)

@@ -89,7 +89,7 @@ TEST(TileChoice, BlocksPairUnlessTheyCannotShareOrOneWouldOftenIdle) {
 TEST(TileChoice, FewColumnsGetANarrowTile) {
   for (const char *target : {"sm_80", "sm_90a"})
     EXPECT_EQ(chooseTile(Layer{.hidden = 32}.down(), {.target = target}).name,
-              "mma_64x64");
+              "mma_64x32");
 }
 
 TEST(TileChoice, SplitsKOnlyWhenItIsLongAndTilesAreFew) {

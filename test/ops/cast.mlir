@@ -1,7 +1,12 @@
-// RUN: gradfuse-run %s --entry=cast --check --device=cpu
-// RUN: gradfuse-run %s --entry=cast --check --device=sim
+// RUN: gradfuse-run %s --entry=storage --check --device=cpu
+// RUN: gradfuse-run %s --entry=storage --check --device=sim
 
-func.func @cast(%a: tensor<?xui8>, %b: tensor<?xi8>, %c: tensor<?xf8E4M3FN>, %d: tensor<?xf8E5M2>)
+func.func @cast(%x: tensor<?xf32>) -> tensor<?xbf16> {
+  %y = gf.cast %x : (tensor<?xf32>) -> tensor<?xbf16>
+  return %y : tensor<?xbf16>
+}
+
+func.func @storage(%a: tensor<?xui8>, %b: tensor<?xi8>, %c: tensor<?xf8E4M3FN>, %d: tensor<?xf8E5M2>)
     -> (tensor<?xi32>, tensor<?xf16>, tensor<?xbf16>, tensor<?xf32>) {
   %w = gf.cast %a : (tensor<?xui8>) -> tensor<?xi32>
   %x = gf.cast %b : (tensor<?xi8>) -> tensor<?xf16>

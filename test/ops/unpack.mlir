@@ -1,7 +1,14 @@
-// RUN: gradfuse-run %s --entry=unpack --check --device=cpu
-// RUN: gradfuse-run %s --entry=unpack --check --device=sim
+// RUN: gradfuse-run %s --entry=fields --check --device=cpu
+// RUN: gradfuse-run %s --entry=fields --check --device=sim
 
-func.func @unpack(%bytes: tensor<?x3xui8>, %words: tensor<?x3xi32>)
+func.func @unpack(%bytes: tensor<?x3xui8>, %scale: tensor<?x1xf32>) -> tensor<?x6xf32> {
+  %codes = gf.unpack %bytes bits(4) : (tensor<?x3xui8>) -> tensor<?x6xi32>
+  %values = gf.cast %codes : (tensor<?x6xi32>) -> tensor<?x6xf32>
+  %y = gf.mul %values, %scale : (tensor<?x6xf32>, tensor<?x1xf32>) -> tensor<?x6xf32>
+  return %y : tensor<?x6xf32>
+}
+
+func.func @fields(%bytes: tensor<?x3xui8>, %words: tensor<?x3xi32>)
     -> (tensor<?x24xi32>, tensor<?x6xi32>, tensor<?x48xi32>, tensor<?x12xi32>) {
   %bits = gf.unpack %bytes bits(1) : (tensor<?x3xui8>) -> tensor<?x24xi32>
   %halves = gf.unpack %bytes bits(4) high_first : (tensor<?x3xui8>) -> tensor<?x6xi32>

@@ -100,6 +100,30 @@ func.func @wide(%q: !q, %k: !k, %v: !wide) -> !wide {
   return %y : !wide
 }
 
+// CHECK-LABEL: @late_division
+// CHECK:         gfk.softmax_weigh
+// CHECK-NOT:     gf.div
+func.func @late_division(%q: tensor<?x8xf32>, %k: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  %s = gf.matmul %q, %k transpose_rhs : (tensor<?x8xf32>, tensor<?x8xf32>) -> tensor<?x?xf32>
+  %max = gf.max %s axes[1] keep_dims : (tensor<?x?xf32>) -> tensor<?x1xf32>
+  %shifted = gf.sub %s, %max : (tensor<?x?xf32>, tensor<?x1xf32>) -> tensor<?x?xf32>
+  %e = gf.exp %shifted : tensor<?x?xf32>
+  %mixed = gf.matmul %e, %k : (tensor<?x?xf32>, tensor<?x8xf32>) -> tensor<?x8xf32>
+  %sum = gf.sum %e axes[1] keep_dims : (tensor<?x?xf32>) -> tensor<?x1xf32>
+  %y = gf.div %mixed, %sum : (tensor<?x8xf32>, tensor<?x1xf32>) -> tensor<?x8xf32>
+  return %y : tensor<?x8xf32>
+}
+
+// CHECK-LABEL: @transposed
+// CHECK:         gfk.matmul {{.*}}its result is stored{{.*}}needs the scores in memory
+func.func @transposed(%q: tensor<?x8xf32>, %k: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  %t = gf.matmul %k, %q transpose_rhs : (tensor<?x8xf32>, tensor<?x8xf32>) -> tensor<?x?xf32>
+  %s = gf.transpose %t permutation[1, 0] : (tensor<?x?xf32>) -> tensor<?x?xf32>
+  %p = gf.softmax %s : tensor<?x?xf32>
+  %y = gf.matmul %p, %k : (tensor<?x?xf32>, tensor<?x8xf32>) -> tensor<?x8xf32>
+  return %y : tensor<?x8xf32>
+}
+
 // Many rows against a small weight are better off as two GEMMs.
 // CHECK-LABEL: @mlp
 // CHECK-NOT:     gfk.scores

@@ -21,6 +21,17 @@ func.func @low_rank(%x: !x {gf.grad}, %w: !w, %a: tensor<4x64xbf16> {gf.grad},
   return %y : !x
 }
 
+// x Aᵀ could overflow, and infinity times a B of zeros is NaN.
+// CHECK-LABEL: @half
+// CHECK:         gf.matmul
+func.func @half(%x: tensor<?x64xf16>, %w: tensor<64x64xf16>, %a: tensor<4x64xf16>,
+                %b: tensor<64x4xf16>) -> tensor<?x64xf16> {
+  %change = gf.matmul %b, %a : (tensor<64x4xf16>, tensor<4x64xf16>) -> tensor<64x64xf16>
+  %merged = gf.add %w, %change : tensor<64x64xf16>
+  %y = gf.linear %x, %merged : (tensor<?x64xf16>, tensor<64x64xf16>) -> tensor<?x64xf16>
+  return %y : tensor<?x64xf16>
+}
+
 // CHECK-LABEL: @high_rank
 // CHECK:         gf.matmul
 // CHECK:         gf.linear

@@ -180,9 +180,17 @@ class Attention(Program):
             column = self.mix("add", column, self.scale(self.cast(self.positions(x, 0), x[2]), 0))
             column = self.mix("add", column, self.scale(self.cast(self.positions(x, 1), x[2]), 0))
             longer = type(self.n)(self.n + 1)
-            both = self.op("concat", x, column, shape=(*x[1][:-1], longer), attributes="axis = 4")
-            text = "axis = 4, start = 0, stop = -1"
-            return self.op("slice", self.op("softmax", both), shape=x[1], attributes=text)
+            pair, cut = self.random.choice(
+                [
+                    ((x, column), "start = 0, stop = -1"),
+                    ((column, x), f"start = 1, stop = {2**63 - 1}"),
+                ]
+            )
+            both = self.op("concat", *pair, shape=(*x[1][:-1], longer), attributes="axis = 4")
+            weights = self.cast(self.op("softmax", both), self.random.choice(["f32", self.element]))
+            return self.cast(
+                self.op("slice", weights, shape=x[1], attributes=f"axis = 4, {cut}"), "f32"
+            )
         return self.op("sigmoid" if kind == "sigmoid" else "softmax", x)
 
     def build(self):

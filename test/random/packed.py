@@ -92,9 +92,9 @@ class Packed(Program):
         if adapter != "none":
             a = self.given((*self.groups, rank, inputs), self.element, ", gf.grad")
             b = self.given((*self.groups, outputs, rank), self.element, ", gf.grad = f32")
-        if adapter == "merged" and min(inputs, outputs) >= 8 * rank:
+        if adapter == "merged" and self.element != "f16" and min(inputs, outputs) >= 8 * rank:
             change = self.scale(self.op("matmul", b, a, shape=weight[1]), 0.5)
-            weight = self.op("add", weight, change)
+            weight = self.op(self.pick("add", "sub"), weight, change)
         y = self.apply(x, weight)
         if adapter == "beside":
             y = self.op("add", y, self.scale(self.apply(self.apply(x, a), b), 2))

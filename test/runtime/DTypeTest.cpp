@@ -20,7 +20,8 @@ TEST(DTypes, HaveOneConsistentRowEach) {
     EXPECT_TRUE(encodings.emplace(row.dlpackCode, row.dlpackBits).second);
     EXPECT_EQ(row.dlpackBits, 8 * row.bytes) << row.name;
     EXPECT_EQ(row.exponentBits + row.fractionBits,
-              isFloat(row.type) ? 8 * row.bytes - 1 : 0)
+              row.name.find('f') != std::string_view::npos ? 8 * row.bytes - 1
+                                                           : 0)
         << row.name;
   }
   EXPECT_FALSE(isKnown(static_cast<DType>(allDTypes().size())));

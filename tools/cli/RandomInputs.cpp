@@ -65,6 +65,7 @@ void gatherDemands(Value value, Demands &demands) {
           if (position == 1)
             demands.limitTo(INT32_MAX);
         })
+        .Case([&](gf::CompareOp) { demands.isMask |= !gf::isFloat(value); })
         .Case([&](gf::UnpackOp) { demands.isPacked = true; })
         .Case<gf::EmbeddingOp, gf::LookupOp, gf::IndexAddOp>([&](auto) {
           if (position == 1)

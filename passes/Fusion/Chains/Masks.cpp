@@ -102,7 +102,7 @@ static Conditions split(Condition condition, int depth) {
     const Value own = taken ? select.getOnTrue() : select.getOnFalse();
     if (matchInteger(other) != int64_t{!condition.expected})
       continue;
-    const Conditions first =
+    Conditions first =
         split({select.getMask(), taken, condition.like}, depth + kMaxDepth / 8);
     if (matchInteger(own))
       return first;

@@ -50,7 +50,7 @@ std::optional<Index> KernelBuilder::unplace(const AxisMap &entry,
                                                        ? i64
                                                        : builder.getI32Type()),
                                   0, "eq"));
-  const Index along = place + shift * -1;
+  Index along = place + shift * -1;
   if (inRange)
     return along;
   const Value index = space.build(builder, kernel.getLoc(), along);

@@ -158,11 +158,6 @@ func.func @silu_mul(%x: tensor<?x1x4xf32>) -> tensor<?x1x2xf32> {
   return %y : tensor<?x1x2xf32>
 }
 
-func.func @cast(%x: tensor<?xf32>) -> tensor<?xbf16> {
-  %y = gf.cast %x : (tensor<?xf32>) -> tensor<?xbf16>
-  return %y : tensor<?xbf16>
-}
-
 func.func @convert(%x: tensor<?xf16>) -> tensor<?xf32> {
   %y = gf.convert %x : (tensor<?xf16>) -> tensor<?xf32>
   return %y : tensor<?xf32>
@@ -532,4 +527,25 @@ func.func private @exponential_rule(%x: tensor<?xf32>, %y: tensor<?xf32>, %dy: t
     -> tensor<?xf32> {
   %dx = gf.mul %dy, %y : tensor<?xf32>
   return %dx : tensor<?xf32>
+}
+
+func.func @scores(%q: tensor<2x?x8xf32>, %k: tensor<1x3x8xf32>) -> tensor<2x?x3xf32> {
+  %s = gfk.scores %q, %k : (tensor<2x?x8xf32>, tensor<1x3x8xf32>) -> tensor<2x?x3xf32>
+  return %s : tensor<2x?x3xf32>
+}
+
+func.func @weigh(%p: tensor<2x2x3xf32>, %v: tensor<1x3x8xf32>, %q: tensor<2x2x8xf32>)
+    -> (tensor<2x2x8xf32>, tensor<1x3x8xf32>) {
+  %y = gfk.weigh %p, %v : (tensor<2x2x3xf32>, tensor<1x3x8xf32>) -> tensor<2x2x8xf32>
+  %z = gfk.weigh %p, %q transposed : (tensor<2x2x3xf32>, tensor<2x2x8xf32>) -> tensor<1x3x8xf32>
+  return %y, %z : tensor<2x2x8xf32>, tensor<1x3x8xf32>
+}
+
+func.func @softmax_weigh(%s: tensor<2x2x3xf32>, %v: tensor<1x3x8xf32>, %factor: tensor<2x2x3xf32>)
+    -> (tensor<2x2x8xf32>, tensor<2x2x1xf32>) {
+  %y, %max, %sum = gfk.softmax_weigh %s, %v, %factor
+      : (tensor<2x2x3xf32>, tensor<1x3x8xf32>, tensor<2x2x3xf32>) -> (tensor<2x2x8xf32>, tensor<2x2x1xf32>, tensor<2x2x1xf32>)
+  %log = gf.log %sum : tensor<2x2x1xf32>
+  %total = gf.add %max, %log : tensor<2x2x1xf32>
+  return %y, %total : tensor<2x2x8xf32>, tensor<2x2x1xf32>
 }
