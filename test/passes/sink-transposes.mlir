@@ -1,7 +1,7 @@
 // RUN: gradfuse-opt %s --gf-regroup | FileCheck %s
 // RUN: gradfuse-opt %s --gf-pipeline=grad | FileCheck %s --check-prefix=FUSED
-// RUN: gradfuse-run %s --grad --check --device=cpu --tokens=2x70
-// RUN: gradfuse-run %s --grad --check --device=sim --tokens=2x70
+// RUN: gradfuse-run %s --grad --check --device=cpu --tokens=2x70x50
+// RUN: gradfuse-run %s --grad --check --device=sim --tokens=2x70x50
 
 !tokens = tensor<?x?x3x16xbf16>
 !heads = tensor<?x3x?x16xbf16>
