@@ -85,8 +85,9 @@ public:
         isZeroRow[i / width] = false;
   }
 
-  /// `poisoned` is the output for cotangents of NaN. A row that they reach is not
-  /// masked, but zero because its terms cancel, as for a softmax of one element.
+  /// `poisoned` is the output for cotangents of NaN. A row that they reach is
+  /// not masked, but zero because its terms cancel, as for a softmax of one
+  /// element.
   void learnReach(const HostTensor &poisoned) {
     for (size_t i = 0; width && i < exact.elements.size(); ++i)
       if (std::isnan(poisoned.elements[i].real))
