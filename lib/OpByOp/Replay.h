@@ -16,7 +16,7 @@ public:
   Replay(const PlainProgram &program, OpRunner runner);
 
   /// Takes the arguments, cotangents and accumulators, dense and on the host.
-  Result<void> bind(const NamedTensors &inputs);
+  Result<void> bind(const NamedTensors &given);
 
   /// Runs the ops that `wanted` need, in order, and shows each to `visit`. A
   /// value is freed after its last reader.

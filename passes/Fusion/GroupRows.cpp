@@ -104,9 +104,12 @@ std::optional<Size> RowGrouper::getJoinedRows(const Group &group,
                     (writer && group.sources.contains(writer));
   }
   const bool sameRows = group.rows == getNaturalRows(member);
+  // A free store that joined an earlier kernel would live for longer.
+  const bool savesLaunch = isFreeStore(member, loads)
+                               ? group.position + 1 == order.size()
+                               : group.isFree;
   const auto fits = [&](Operation *op) { return fitsRows(op, rows); };
-  if ((follows || (sameRows && (sharesSource || rows == 1 || group.isFree ||
-                                isFreeStore(member, loads)))) &&
+  if ((follows || (sameRows && (sharesSource || rows == 1 || savesLaunch))) &&
       tensors <= options.target.maxKernelTensors && fits(member) &&
       (rows == group.rows || llvm::all_of(group.ops, fits)))
     return rows;

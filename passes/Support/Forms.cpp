@@ -156,4 +156,14 @@ LogicalResult enterPass(ModuleOp module, Form form, StringRef pass) {
   return success();
 }
 
+LogicalResult rewriteForwards(ModuleOp module, StringRef pass,
+                              function_ref<void(Block &)> rewrite) {
+  if (failed(enterPass(module, Form::Sized, pass)))
+    return failure();
+  for (Entry entry : getEntries(module))
+    if (!entry.isDifferentiated())
+      rewrite(entry.forward.front());
+  return success();
+}
+
 } // namespace mlir::gf

@@ -41,6 +41,10 @@ void resetUseOrder(Operation *root);
 /// Does that, and reports an error for `pass` unless `module` has the form.
 /// From `Primitive` on, it must also have no fusion or kernel of a later form.
 LogicalResult enterPass(ModuleOp module, Form form, StringRef pass);
+/// Enters `pass` on a sized module, and calls `rewrite` for each function that
+/// has no backward.
+LogicalResult rewriteForwards(ModuleOp module, StringRef pass,
+                              function_ref<void(Block &)> rewrite);
 
 /// For a pass that is about to erase ops which a derivative would need: marks a
 /// function that has one, and no backward yet, with gf.forward_only.

@@ -103,21 +103,19 @@ static bool addGemms(AddOp sum) {
   return false;
 }
 
+static void addAllGemms(Block &block) {
+  if (llvm::count_if(llvm::to_vector(block.getOps<AddOp>()), addGemms) == 0)
+    return;
+  sortTopologically(&block);
+  eraseDeadOps(block);
+}
+
 namespace {
 
 struct AddGemmsPass : impl::AddGemmsPassBase<AddGemmsPass> {
   void runOnOperation() override {
-    if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
-      return signalPassFailure();
-    for (Entry entry : getEntries(getOperation())) {
-      if (entry.isDifferentiated())
-        continue;
-      Block &block = entry.forward.front();
-      if (llvm::count_if(llvm::to_vector(block.getOps<AddOp>()), addGemms) == 0)
-        continue;
-      sortTopologically(&block);
-      eraseDeadOps(block);
-    }
+    if (failed(rewriteForwards(getOperation(), getArgument(), addAllGemms)))
+      signalPassFailure();
   }
 };
 

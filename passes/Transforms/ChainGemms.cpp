@@ -236,6 +236,7 @@ static void replaceRegion(CheckedMatmulOp first, const ScoreRegion &region) {
 }
 
 static void chainGemms(Block &block) {
+  eraseDeadOps(block);
   llvm::SetVector<Operation *> candidates;
   const auto products = llvm::to_vector(block.getOps<CheckedMatmulOp>());
   for (CheckedMatmulOp op : llvm::reverse(products))
@@ -276,14 +277,8 @@ namespace {
 
 struct ChainGemmsPass : impl::ChainGemmsPassBase<ChainGemmsPass> {
   void runOnOperation() override {
-    if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
-      return signalPassFailure();
-    for (Entry entry : getEntries(getOperation())) {
-      if (entry.isDifferentiated())
-        continue;
-      eraseDeadOps(entry.forward.front());
-      chainGemms(entry.forward.front());
-    }
+    if (failed(rewriteForwards(getOperation(), getArgument(), chainGemms)))
+      signalPassFailure();
   }
 };
 

@@ -140,20 +140,19 @@ static bool takesWeight(Operation &op) {
                 : isa<LinearOp, GroupedGemmOp, GroupedLinearOp>(op);
 }
 
+static void factorWeights(Block &block) {
+  for (Operation &op : block)
+    for (bool again = takesWeight(op); again;)
+      again = factor(&op);
+  eraseDeadOps(block);
+}
+
 namespace {
 
 struct FactorWeightsPass : impl::FactorWeightsPassBase<FactorWeightsPass> {
   void runOnOperation() override {
-    if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
-      return signalPassFailure();
-    for (Entry entry : getEntries(getOperation())) {
-      if (entry.isDifferentiated())
-        continue;
-      for (Operation &op : entry.forward.front())
-        for (bool again = takesWeight(op); again;)
-          again = factor(&op);
-      eraseDeadOps(entry.forward.front());
-    }
+    if (failed(rewriteForwards(getOperation(), getArgument(), factorWeights)))
+      signalPassFailure();
   }
 };
 

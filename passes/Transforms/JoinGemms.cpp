@@ -71,21 +71,20 @@ static void join(ArrayRef<MatmulOp> pieces) {
   }
 }
 
+static void joinGemms(Block &block) {
+  for (MatmulOp gemm : llvm::to_vector(block.getOps<MatmulOp>()))
+    if (const SmallVector<MatmulOp> pieces = findPieces(gemm);
+        pieces.size() > 1)
+      join(pieces);
+  eraseDeadOps(block);
+}
+
 namespace {
 
 struct JoinGemmsPass : impl::JoinGemmsPassBase<JoinGemmsPass> {
   void runOnOperation() override {
-    if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
-      return signalPassFailure();
-    for (Entry entry : getEntries(getOperation())) {
-      if (entry.isDifferentiated())
-        continue;
-      for (MatmulOp gemm : llvm::to_vector(entry.forward.getOps<MatmulOp>()))
-        if (const SmallVector<MatmulOp> pieces = findPieces(gemm);
-            pieces.size() > 1)
-          join(pieces);
-      eraseDeadOps(entry.forward.front());
-    }
+    if (failed(rewriteForwards(getOperation(), getArgument(), joinGemms)))
+      signalPassFailure();
   }
 };
 

@@ -62,6 +62,10 @@ static Value matchRowTotal(Value value) {
   if (auto constant = value.getDefiningOp<StopGradientOp>();
       constant && std::is_same_v<Op, MaxOp>)
     value = constant.getX();
+  if (auto best = value.getDefiningOp<TopKOp>(); std::is_same_v<Op, MaxOp> &&
+                                                 best && best.getK() == 1 &&
+                                                 value == best.getValues())
+    return best.getX();
   auto op = stripReshapes(value).getDefiningOp<Op>();
   if (!op || getRank(op.getX()) == 0 ||
       (hasReducer(op) && !isReducedAlongColumns(op->getOpOperand(0))))

@@ -96,6 +96,8 @@ static bool isMatrixOfChain(Value value) {
 }
 
 static void sinkTransposes(Block &block) {
+  if (block.getOps<ScoresOp>().empty())
+    return;
   TransposedValues known;
   for (Operation &op : block)
     visit(&op, known);
@@ -114,12 +116,8 @@ namespace {
 
 struct SinkTransposesPass : impl::SinkTransposesPassBase<SinkTransposesPass> {
   void runOnOperation() override {
-    if (failed(enterPass(getOperation(), Form::Sized, getArgument())))
-      return signalPassFailure();
-    for (Entry entry : getEntries(getOperation()))
-      if (!entry.isDifferentiated() &&
-          !entry.forward.getOps<ScoresOp>().empty())
-        sinkTransposes(entry.forward.front());
+    if (failed(rewriteForwards(getOperation(), getArgument(), sinkTransposes)))
+      signalPassFailure();
   }
 };
 

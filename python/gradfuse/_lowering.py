@@ -8,6 +8,7 @@ The tensor work becomes one program, or a few (_stages), and a function on the h
 
 import collections
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -117,9 +118,27 @@ def _find_unaliased(inputs: Sequence[Any]) -> set[int]:
     return {at for at, each in storages.items() if counts[each] == 1}
 
 
+def _guard_aliases(
+    host: Callable[..., Any], graph: fx.GraphModule, changed: set[int]
+) -> Callable[..., Any]:
+    """Dynamo has no guard on which inputs share memory, and the programs assume that none do."""
+
+    def call(*inputs: Any) -> Any:
+        if changed <= _find_unaliased(inputs):
+            return host(*inputs)
+        warnings.warn(
+            "gradfuse leaves this call to PyTorch: an input that is changed in place shares its "
+            "memory with another",
+            stacklevel=2,
+        )
+        return graph.forward(*inputs)
+
+    return call
+
+
 class _Lowering:
     def __init__(self, graph: fx.GraphModule, inputs: Sequence[Any], request: Request) -> None:
-        self._request = request
+        self._request, self._graph = request, graph
         self._is_concrete = not any(map(is_fake, inputs))
         given = graph.graph.find_nodes(op="placeholder")
         self._names = [request.names.get(at, node.name) for at, node in enumerate(given)]
@@ -247,6 +266,8 @@ class _Lowering:
             runners.append(Site(written.program, reads))
             host.add_stage(stage, list(names), written.carrier, runners[-1])
         function = host.finish()
+        if changed := {at for at, x in enumerate(self._traced.inputs) if x in self._traced.changed}:
+            function = _guard_aliases(function, self._graph, changed)
         self._check_dynamic()
         leftovers = [
             Leftover(str(node.target), str(error), *find_origin(node, request.origin))

@@ -37,6 +37,9 @@ def _log_softmax(hidden: Tensor, weight: Tensor, temperature: float) -> Tensor:
     """A row of the vocabulary's log-probabilities for each token."""
     if not temperature > 0:
         refuse("'temperature': expected a positive number, found {}", temperature)
+    if not isinstance(weight, Tensor):
+        refuse("'weight': expected a tensor, such as lm_head.weight")
+    _check_shape("weight", weight, (weight.shape[0], hidden.shape[-1]))
     logits = F.linear(hidden.reshape(-1, hidden.shape[-1]), weight).float()
     return (logits / temperature).log_softmax(-1)
 

@@ -147,11 +147,11 @@ Operator::describeInputs(std::span<const int64_t> sizes) const {
   inputs.reserve(inputInfos.size());
   auto size = sizes.begin();
   for (const TensorInfo &info : inputInfos) {
-    Tensor layout{.type = info.type, .shape = info.shape};
-    for (size_t axis = 0; axis < layout.shape.size(); ++axis)
-      if (layout.shape[axis] == kDynamicSize)
-        layout.shape[axis] = *size++;
-    inputs.push_back({info.name, std::move(layout)});
+    std::vector<int64_t> shape(info.shape.begin(), info.shape.end());
+    for (int64_t &length : shape)
+      if (length == kDynamicSize)
+        length = *size++;
+    inputs.push_back({info.name, {.type = info.type, .shape = shape}});
   }
   return inputs;
 }

@@ -22,6 +22,7 @@ from models import (
     make_pair,
     train_step,
 )
+from torch.utils.flop_counter import FlopCounterMode
 
 import gradfuse
 from gradfuse.transformers import apply, report
@@ -48,6 +49,15 @@ def test_family(family, attention, kinds):
     ours, stock = make_pair(family, attention=attention)
     assert_same_step(ours, stock, make_batch(is_padded=True))
     assert (find_fused(ours), find_reasons(ours)) == (kinds, {})
+
+
+def test_the_flop_counter_sees_the_head():
+    counts = []
+    for model in make_pair("gemma2", attention="eager"):
+        with FlopCounterMode(display=False) as counter:
+            train_step(model)
+        counts.append(counter.get_total_flops())
+    assert counts[0] == counts[1] > 0
 
 
 def test_layers_batches_and_lengths_share_compilations(compilations):

@@ -209,6 +209,30 @@ def test_an_input_that_is_changed_in_place():
     assert_near([fuse(function)(x, totals[0]), totals[0]], [function(x, totals[1]), totals[1]])
 
 
+def test_inputs_that_overlap_only_in_a_later_call():
+    def function(changed, read):
+        changed.add_(1)
+        return (2 * read).sum()
+
+    fused, whole = fuse(function), torch.zeros(12)
+    assert fused(torch.zeros(6), torch.zeros(6)) == 0
+    with pytest.warns(match="shares its memory"):
+        assert fused(whole[:6], whole[3:9]) == 6
+
+
+def test_a_shift_by_the_largest_score_keeps_attention_fused():
+    def attend(q, k, sinks):
+        scores = q @ k.mT
+        both = torch.cat([scores, sinks.expand(*scores.shape[:-1], 1)], -1)
+        both = both - both.max(-1, keepdim=True).values
+        return both.softmax(-1)[..., :-1] @ k
+
+    inputs = leaf(2, 3, 20, 8), leaf(2, 3, 20, 8), leaf(3, 1, 1)
+    assert_same_step(fuse(attend), attend, inputs)
+    text = gradfuse.backend.report().explain()
+    assert "_chain_" in text and "_gemm_" not in text
+
+
 def test_dropout_follows_the_seed_and_backward_uses_its_mask():
     fused, x = fuse(lambda x: F.dropout(x, 0.25)), torch.ones(64, 64, requires_grad=True)
     draws = []

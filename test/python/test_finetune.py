@@ -15,6 +15,7 @@ import transformers
 from checkpoints import make_tokenizer
 from models import build
 
+import gradfuse
 from gradfuse.finetune import _examples, _folder, _records
 from gradfuse.finetune.__main__ import main
 
@@ -90,6 +91,16 @@ def test_a_bad_line_is_named_before_the_model_loads(line, model, tmp_path, capsy
     assert f"{path}:3: " in message and BAD_LINES[line] in message
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_means_what_its_lines_do(indent, tmp_path):
+    (lines := tmp_path / "data.jsonl").write_text(CLEAN)
+    (array := tmp_path / "data").write_text(json.dumps(LINES, indent=indent))
+    assert _records.read(array).digest == _records.read(lines).digest
+    array.write_text('[\n{"text": "7"},\n\n{"txt": "8"}\n]')
+    with pytest.raises(gradfuse.Error, match="data:4: expected just one of"):
+        _records.read(array)
+
+
 def test_refusals(model, tmp_path, capsys):
     def refuse(*arguments, message):
         assert main([*arguments, "-o", str(tmp_path / "run")]) == 1
@@ -98,6 +109,7 @@ def test_refusals(model, tmp_path, capsys):
     (path := tmp_path / "data.txt").write_text("4 5 6 7 8 9")
     data = str(path)
     refuse(model, data + "x", message="No such file")
+    refuse(model, "data.csv", message="found a table")
     refuse(str(tmp_path), data, message=f"cannot load {tmp_path}")
     refuse(model, data, message="leaves none to train on")
     refuse(model, data, "--length=3", "--modules=q_proj,w_proj", message="no module named 'w_proj'")

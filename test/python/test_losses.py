@@ -213,6 +213,7 @@ def test_no_head_holds_all_of_its_logits():
             lambda h, w, y: losses.token_logprobs(h, w, y[:, 1:]),
             r"'labels'.*\[3, 5\], found \[3, 4\]",
         ),
+        (lambda h, w, y: losses.token_logprobs(h, w.T, y), r"'weight'.*found \[16, 50\]"),
         (lambda h, w, y: losses.token_logprobs(h, w, y, 0.0), "'temperature'.* found 0.0"),
         (lambda h, w, y: losses.token_logprobs(h, w, y * 0 + 50), r"\[0, 50\), found 50"),
         (lambda h, w, y: losses.dpo(h, w, y, torch.ones(3)), "pairs of sequences, found 3"),

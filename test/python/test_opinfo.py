@@ -61,6 +61,8 @@ def list_samples(info):
     dtype = choose_dtype(info)
     has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples = info.sample_inputs_func(info, "cpu", dtype, requires_grad=has_gradient)
+    if info.name == "tensor_split":  # Dynamo makes no graph of sizes that come from a tensor.
+        samples = (each for each in samples if not torch.is_tensor(each.args[0]))
     return (each for each in samples if not each.kwargs.get("dropout_p"))
 
 

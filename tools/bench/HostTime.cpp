@@ -27,9 +27,11 @@ using StepTensors = std::array<NamedTensors, 4>;
 Result<StepTensors> allocateStep(const Device &device, const Plan &plan) {
   NamedTensors shapes;
   for (TensorInfo info : plan.signature()) {
-    for (size_t axis = 0; axis < info.shape.size(); ++axis)
-      if (info.shape[axis] == kDynamicSize)
-        info.shape[axis] = kTokens;
+    std::vector<int64_t> shape(info.shape.begin(), info.shape.end());
+    for (int64_t &length : shape)
+      if (length == kDynamicSize)
+        length = kTokens;
+    info.shape = shape;
     if (info.role == TensorRole::Input)
       shapes.push_back({info.name, {.type = info.type, .shape = info.shape}});
   }

@@ -5,7 +5,7 @@
 
 namespace mlir::gf {
 
-std::string getReducerType(Attribute reducer);
+std::string getReducerType(Attribute attribute);
 
 /// Defines the identity and the combiner of each reducer that `kernel` uses.
 std::string printCombiners(KernelOp kernel);

@@ -75,8 +75,8 @@ class Encoder:
 
 
 def encode(records: Records, encoder: Encoder) -> list[Example]:
-    by_line = convert_lines(records.path, records.by_line.items(), encoder)
-    return [each for examples in by_line.values() for each in examples]
+    numbered = convert_lines(records.path, records.numbered, encoder)
+    return [each for _, examples in numbered for each in examples]
 
 
 def save(examples: Sequence[Example], path: Path) -> None:

@@ -26,6 +26,8 @@ def _get_peak_bytes(device: torch.device) -> int:
 def _format_entry(logs: dict[str, Any], step: int) -> str:
     names = {"loss": "loss", "eval_loss": "held_out_loss"}
     losses = {ours: logs[theirs] for theirs, ours in names.items() if theirs in logs}
+    # JSON has no NaN.
+    losses = {name: each if math.isfinite(each) else None for name, each in losses.items()}
     return json.dumps({"step": step} | losses) + "\n" if losses else ""
 
 

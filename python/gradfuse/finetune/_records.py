@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +15,8 @@ U = TypeVar("U")
 
 _MAX_SHOWN = 10
 _JSON_SUFFIXES, _TEXT_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".txt", ".md")
+_TABLE_SUFFIXES = ".csv", ".tsv", ".parquet", ".arrow", ".xlsx"
+_ARCHIVE_SUFFIXES = ".gz", ".bz2", ".xz", ".zst", ".zip"
 _FORMS = '"text", "messages", or "prompt" and "completion"'
 _JSON_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -28,7 +31,8 @@ class Record(NamedTuple):
 
 class Records(NamedTuple):
     path: Path
-    by_line: dict[int, Record]
+    # Each with the line that it starts on.
+    numbered: list[tuple[int, Record]]
     # The same for two files that differ only in their encoding and line ends.
     digest: str
 
@@ -39,12 +43,12 @@ class BadLine(Exception):
 
 def convert_lines(
     path: Path, lines: Iterable[tuple[int, T]], convert: Callable[[T], U]
-) -> dict[int, U]:
+) -> list[tuple[int, U]]:
     """Goes on after a `BadLine`, so that one run shows them all."""
-    converted, faults = {}, []
+    converted, faults = [], []
     for number, each in lines:
         try:
-            converted[number] = convert(each)
+            converted.append((number, convert(each)))
         except BadLine as fault:
             faults.append(f"{path}:{number}: {fault}")
     if faults:
@@ -125,18 +129,47 @@ def _parse(line: str) -> Record:
     return Record(fields["prompt"], body)
 
 
+def _split_array(path: Path, text: str) -> list[tuple[int, str]]:
+    """Each item as JSON, with the line that it starts on."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        raise Error(
+            f"{path}:{error.lineno}: expected one JSON array, or an object on each line, "
+            f"but at column {error.colno}: {error.msg}"
+        ) from None
+    decoder, start = json.JSONDecoder(), re.compile(r"[^\s,]")
+    items, begin, end, line = [], 0, text.index("[") + 1, 1
+    while (found := start.search(text, end)) and found[0] != "]":
+        line += text.count("\n", begin, found.start())
+        begin, end = found.start(), decoder.raw_decode(text, found.start())[1]
+        items.append((line, text[begin:end]))
+    if not items:
+        raise Error(f"{path} is empty")
+    return items
+
+
 def read(path: Path) -> Records:
+    suffix = path.suffix.lower()
+    if suffix in _TABLE_SUFFIXES + _ARCHIVE_SUFFIXES:
+        kind = "a table" if suffix in _TABLE_SUFFIXES else "a compressed file"
+        raise Error(f"{path}: expected text or JSON Lines, found {kind}")
     text = _decode(path)
     if not text.strip():
         raise Error(f"{path} is empty")
-    suffix = path.suffix.lower()
-    if suffix in _JSON_SUFFIXES or (suffix not in _TEXT_SUFFIXES and text.lstrip().startswith("{")):
+    is_json = suffix in _JSON_SUFFIXES or (
+        suffix not in _TEXT_SUFFIXES and re.match(r"\s*(\[\s*)?{", text)
+    )
+    if not is_json:
+        print(f"{path} is read as one long text")
+        numbered = [(1, Record(None, text))]
+    elif re.match(r"\s*\[\s*[{\]]", text):
+        numbered = convert_lines(path, _split_array(path, text), _parse)
+    else:
         # `splitlines` would also cut at separators that JSON allows inside a string.
         lines = [(at, each) for at, each in enumerate(text.split("\n"), 1) if each.strip()]
-        by_line = convert_lines(path, lines, _parse)
-    else:
-        by_line = {1: Record(None, text)}
+        numbered = convert_lines(path, lines, _parse)
     digest = hashlib.sha256()
-    for each in by_line.values():
+    for _, each in numbered:
         digest.update(json.dumps(each).encode())
-    return Records(path, by_line, digest.hexdigest())
+    return Records(path, numbered, digest.hexdigest())

@@ -152,6 +152,7 @@ def _run_trainer(options: argparse.Namespace, model: Any, trained: Any, held_out
         )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    _load(transformers.AutoTokenizer, options.model).save_pretrained(options.output)
     model.save_pretrained(options.output)
 
 

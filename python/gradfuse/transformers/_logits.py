@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 import gradfuse.ops as ops
 from gradfuse._devices import find_autocast
+from gradfuse._guards import has_global_hooks
 from gradfuse._jit import jit
 from gradfuse._native import Error
 from gradfuse.transformers import _parts
@@ -168,6 +169,8 @@ def forward(base: Any, head: Any, *args: Any, **kwargs: Any) -> Tensor:
         return _parts.leave(head, "its forward is not that of nn.Linear", stock)
     if torch.is_inference_mode_enabled():
         return _parts.leave(head, "it ran under inference_mode", stock)
+    if has_global_hooks():  # Such as FlopCounterMode's, which would not see a late read.
+        return _parts.leave(head, "there are hooks on all modules", stock)
     x, weight, bias = args[0], head.weight, head.bias
     if reason := _parts.find_odd_tensor([("input", x), ("weight", weight), ("bias", bias)]):
         return _parts.leave(head, reason, stock)
