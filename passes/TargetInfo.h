@@ -58,6 +58,8 @@ public:
   /// Whether holding a weight's gradient between the phases is worth a GEMM
   /// even for a loss that otherwise saves nothing large.
   bool hasAmpleMemory = false;
+  /// Whether a `gfk.chain` may have a crosswise output.
+  bool chainsCrosswise = false;
   /// The most inputs and results of one kernel. A GEMM may have half as many,
   /// since each can take a descriptor too.
   size_t maxKernelTensors = 400;

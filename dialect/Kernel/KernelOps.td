@@ -248,6 +248,11 @@ def GFK_ChainOp : GFK_Op<"chain", [HasParent<"KernelOp">, AttrSizedOperandSegmen
     `weights` takes a batch, a repeat, a row, a column and the scores. It yields
     each output's weight, may load and report, and stores nothing.
 
+    For a target that takes it, there may be a third, *crosswise* output. It uses the second
+    one's weights and sums over rows, so that one kernel is all of attention's backward:
+
+        output[2][batch, repeat, column, :] = sum of rnd(weight[1]) * value[2][row, :]
+
     With `stats`, there is one score and one output, and `weights` yields a logit
     and a factor. `stats` are then the row's `max` and `sum`, as
     `gf.softmax_stats` gives them for the logits. The weight is
@@ -279,6 +284,7 @@ def GFK_ChainOp : GFK_Op<"chain", [HasParent<"KernelOp">, AttrSizedOperandSegmen
     unsigned getNumScores() {
       return (getMatrices().size() - getOutputs().size()) / 2;
     }
+    bool hasCrosswise() { return getOutputs().size() == 3; }
     bool hasSoftmax() { return !getStats().empty(); }
   }];
 }

@@ -202,9 +202,9 @@ LogicalResult GemmOp::verifyRegions() {
 static StringRef findBrokenTensorRule(ChainOp op) {
   const size_t matrices = op.getMatrices().size();
   const size_t outputs = op.getOutputs().size();
-  if (outputs < 1 || outputs > 2 ||
+  if (outputs < 1 || outputs > 3 ||
       (matrices != outputs + 2 && matrices != outputs + 4))
-    return "one or two outputs with their values, and one or two scores";
+    return "one to three outputs with their values, and one or two scores";
   if (op.hasSoftmax() && (op.getStats().size() != 2 || matrices != 3))
     return "a maximum and a sum as 'stats', with one score and one output";
   const ArrayRef<int64_t> widths = op.getWidths();
@@ -223,9 +223,11 @@ static StringRef findBrokenTensorRule(ChainOp op) {
       }))
     return "matrices of one float type";
   const Size rows = op.getBatches().getSize() * op.getM().getSize();
-  for (auto [output, width] :
-       llvm::zip_equal(op.getOutputs(), widths.take_back(outputs)))
-    if (getNumElements(output) != rows * width ||
+  const Size columns = op.getBatches().getSize() * op.getRepeats().getSize() *
+                       op.getN().getSize();
+  for (auto [number, output, width] :
+       llvm::enumerate(op.getOutputs(), widths.take_back(outputs)))
+    if (getNumElements(output) != (number == 2 ? columns : rows) * width ||
         (getElementType(output) != type && !getElementType(output).isF32()))
       return "each output to hold its value's width for each row, in f32 or "
              "the matrices' type";
@@ -245,7 +247,7 @@ static StringRef findBrokenRule(ChainOp op) {
     return "'start' to take a batch and a repeat, and to yield an i64 for each "
            "matrix and two for each output";
   if (!hasShape(op.getWeights(), 4 + op.getNumScores(),
-                op.getOutputs().size() + op.hasSoftmax()) ||
+                op.getOutputs().size() + op.hasSoftmax() - op.hasCrosswise()) ||
       !yieldsOnly(op.getWeights(), builder.getF32Type()))
     return "'weights' to take a position and its scores, to store nothing, and "
            "to yield each weight or a logit and a factor";

@@ -82,9 +82,13 @@ private:
     Scalars weights;
     /// Of the column's row in each value.
     SmallVector<int64_t, 2> offsets;
+    /// The repeat and the column, as one number.
+    int64_t place = 0;
   };
   SmallVector<ChainTerm> listTerms(ChainOp op, int64_t batch, int64_t row);
-  void runChainRow(ChainOp op, int64_t batch, int64_t row);
+  void runChainRow(ChainOp op, int64_t batch, int64_t row,
+                   std::vector<double> &crosswise);
+  void runChainBatch(ChainOp op, int64_t batch);
 
   Machine &machine;
   KernelOp kernel;
@@ -422,14 +426,17 @@ KernelRunner::listTerms(ChainOp op, int64_t batch, int64_t row) {
             {.real = machine.isExact() ? score : static_cast<float>(score)});
       }
       terms.push_back({call(op.getWeights(), arguments)});
-      for (; matrix < starts.size(); ++matrix)
-        terms.back().offsets.push_back(findRow(matrix, column));
+      terms.back().place = repeat * columns + column;
+      for (size_t output = 0; output < op.getOutputs().size(); ++output)
+        terms.back().offsets.push_back(
+            findRow(matrix + output, output == 2 ? row : column));
     }
   }
   return terms;
 }
 
-void KernelRunner::runChainRow(ChainOp op, int64_t batch, int64_t row) {
+void KernelRunner::runChainRow(ChainOp op, int64_t batch, int64_t row,
+                               std::vector<double> &crosswise) {
   SmallVector<ChainTerm> terms = listTerms(op, batch, row);
   const int64_t place = batch * evaluate(op.getM()) + row;
   double divisor = 1;
@@ -454,15 +461,34 @@ void KernelRunner::runChainRow(ChainOp op, int64_t batch, int64_t row) {
     const Value values = op.getMatrices()[matrix];
     std::vector<double> sums(op.getWidths()[matrix]);
     for (const ChainTerm &term : terms) {
-      double weight = term.weights[number].real;
+      double weight = term.weights[std::min<size_t>(number, 1)].real;
       if (!machine.isExact())
         weight = roundTo(weight, getElementType(values));
+      double *to =
+          number == 2 ? &crosswise[term.place * sums.size()] : sums.data();
       for (const int64_t k : llvm::seq(std::ssize(sums)))
-        sums[k] += weight * element(values, term.offsets[number] + k).real;
+        to[k] += weight * element(values, term.offsets[number] + k).real;
     }
-    for (const int64_t k : llvm::seq(std::ssize(sums)))
+    for (int64_t k = 0; number != 2 && k < std::ssize(sums); ++k)
       element(output, layout[0].integer + row * layout[1].integer + k).real =
           sums[k] / divisor;
+  }
+}
+
+void KernelRunner::runChainBatch(ChainOp op, int64_t batch) {
+  const int64_t repeats = op.hasCrosswise() ? evaluate(op.getRepeats()) : 0;
+  const int64_t columns = evaluate(op.getN()), width = op.getWidths().back();
+  std::vector<double> crosswise(repeats * columns * width);
+  for (const int64_t row : llvm::seq(evaluate(op.getM())))
+    runChainRow(op, batch, row, crosswise);
+  for (const int64_t repeat : llvm::seq(repeats)) {
+    const Scalars starts =
+        call(op.getStart(), {integer(batch), integer(repeat)});
+    const int64_t first = starts.end()[-2].integer,
+                  stride = starts.back().integer;
+    for (const int64_t i : llvm::seq(columns * width))
+      element(op.getOutputs().back(), first + i / width * stride + i % width)
+          .real = crosswise[repeat * columns * width + i];
   }
 }
 
@@ -476,8 +502,7 @@ void KernelRunner::run() {
       .Case([&](GemmOp op) { runGemm(op); })
       .Case([&](ChainOp op) {
         for (const int64_t batch : llvm::seq(evaluate(op.getBatches())))
-          for (const int64_t row : llvm::seq(evaluate(op.getM())))
-            runChainRow(op, batch, row);
+          runChainBatch(op, batch);
       })
       .Case([&](SortOp op) { runSort(op); });
 }

@@ -35,7 +35,7 @@ ScoreRegion ScoreRegion::of(CheckedMatmulOp first) {
     for (OpOperand &use : Value(region.values[i]).getUses()) {
       Operation *op = use.getOwner();
       const bool isSoftmax = isa<SoftmaxOp, LogSoftmaxOp>(op);
-      region.hasSoftmax |= isSoftmax;
+      region.hasSoftmax |= isSoftmax || isa<SoftmaxStatsOp>(op);
       if (isa<PositionsOp, LogSumExpOp, SoftmaxStatsOp>(op) ||
           isOpTriviallyDead(op))
         continue;

@@ -55,6 +55,10 @@ constexpr int32_t kPoisonedIndex = -2;
 constexpr int64_t kMainIndices = 0;
 constexpr int64_t kFirstGather = 1;
 
+/// For `Body::finish`: this number, plus a repeat, stands for that repeat of a
+/// chain's crosswise output.
+constexpr int64_t kCrosswiseOutput = 2;
+
 /// The functions that a kernel's module may define, under these names.
 struct Body {
   void (*task)(const Word *arguments, int64_t task, void *scratch) = nullptr;

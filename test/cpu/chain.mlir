@@ -6,7 +6,7 @@
 // RUN: gradfuse-run %s --grad --device=cpu --check --tokens=5x0
 // RUN: gradfuse-run %s --grad --device=cpu --check --tokens=0x5
 
-// CHECK-COUNT-3: "name": "gf{{[0-9]+}}_chain
+// CHECK-COUNT-2: "name": "gf{{[0-9]+}}_chain
 
 !q = tensor<2x?x24xf32>
 !k = tensor<2x?x24xf32>

@@ -230,21 +230,24 @@ void ChainEmitter::emitFinish(Parameters given) {
                                        module.getAddress(tensor), at),
                           llvm::Align(getElementBytes(tensor)));
   };
+  llvm::Value *number =
+      module.min(given[1], ir.getInt64(cpu::kCrosswiseOutput));
   const SmallVector<Lanes> starts = emitter.emitBlock(
-      op.getStart().front(), {Lanes{given[0]}, Lanes{ir.getInt64(0)}});
+      op.getStart().front(),
+      {Lanes{given[0]}, Lanes{ir.CreateSub(given[1], number)}});
   const auto finishRow = [&](size_t output, llvm::Value *row) {
     const Lanes *layout = &starts[op.getMatrices().size() + 2 * output];
     llvm::Value *first =
         ir.CreateAdd(layout[0].value, ir.CreateMul(row, layout[1].value));
     llvm::Value *place = ir.CreateSub(row, begin);
-    llvm::Value *number = ir.CreateAdd(
+    llvm::Value *ofBatch = ir.CreateAdd(
         ir.CreateMul(given[0], module.getSize(op.getM().getSize())), row);
     llvm::Value *stat = nullptr;
     for (auto [which, tensor] : llvm::enumerate(op.getStats())) {
       llvm::Value *at =
           ir.CreateAdd(place, ir.getInt64(which * cpu::kStripColumns));
       stat = ir.CreateLoad(real, ir.CreateGEP(real, stats, at));
-      write(stat, tensor, number);
+      write(stat, tensor, ofBatch);
     }
     llvm::Value *divisor = llvm::ConstantFP::get(real, 1);
     if (stat)
@@ -260,7 +263,7 @@ void ChainEmitter::emitFinish(Parameters given) {
     });
   };
   for (const size_t output : llvm::seq(op.getOutputs().size()))
-    cpu::emitIf(ir, ir.CreateICmpEQ(given[1], ir.getInt64(output)), [&] {
+    cpu::emitIf(ir, ir.CreateICmpEQ(number, ir.getInt64(output)), [&] {
       cpu::emitLoop(ir, begin, given[3], 1,
                     [&](llvm::Value *row) { finishRow(output, row); });
     });
@@ -299,7 +302,9 @@ plan::Launch emitChain(ChainOp op, KernelModule &module) {
                   module.ir.getInt64Ty());
   module.define("weigh", 5, 6, bind(&ChainEmitter::emitWeigh));
   module.define("finish", 5, 2, bind(&ChainEmitter::emitFinish));
-  return {.blocks = min(toExpr(op.getBatches()) * toExpr(op.getM()), 1),
+  return {.blocks = min(toExpr(op.getBatches()) *
+                            (toExpr(op.getM()) + toExpr(op.getN())),
+                        1),
           .info = countChainCost(op, context)};
 }
 

@@ -14,6 +14,7 @@ public:
     blocksToFill = 256;
     hasCheapLaunches = true;
     hasAmpleMemory = true;
+    chainsCrosswise = true;
   }
 
   /// There is one tile, which is blocked for the caches as it runs.

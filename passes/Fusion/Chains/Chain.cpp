@@ -14,8 +14,22 @@ bool carriesScores(OpOperand &use) {
   return isElemental(use.getOwner()) && isSameMatrixPosition(use);
 }
 
+static bool isTransposedWeigh(Operation *op) {
+  auto weigh = dyn_cast<WeighOp>(op);
+  return weigh && weigh.getTransposed();
+}
+
 Chain Chain::of(ArrayRef<Operation *> weighs) {
   Chain chain{llvm::to_vector<2>(weighs), {}};
+  if (chain.hasCrosswise()) {
+    llvm::sort(chain.weighs, [](Operation *a, Operation *b) {
+      return isTransposedWeigh(a) != isTransposedWeigh(b)
+                 ? isTransposedWeigh(a)
+                 : a->isBeforeInBlock(b);
+    });
+    if (chain.weighs[1]->getOperand(0) != chain.weighs[2]->getOperand(0))
+      std::swap(chain.weighs[0], chain.weighs[1]);
+  }
   llvm::SetVector<Value> behind;
   for (Operation *weigh : weighs)
     for (OpOperand *use : getWeightOperands(weigh))
@@ -40,25 +54,29 @@ Chain Chain::of(FusionOp fusion) {
                                    isChain));
 }
 
-bool Chain::isTransposed() const {
-  auto weigh = dyn_cast<WeighOp>(weighs.front());
-  return weigh && weigh.getTransposed();
-}
+bool Chain::isTransposed() const { return isTransposedWeigh(weighs.front()); }
 
 bool Chain::fitsKernel() const {
   const size_t most =
       llvm::any_of(weighs, llvm::IsaPred<SoftmaxWeighOp>) ? 1 : 2;
-  if (scores.empty() || scores.size() > most || weighs.size() > most)
+  const ArrayRef<Operation *> alike =
+      ArrayRef(weighs).drop_back(hasCrosswise());
+  if (scores.empty() || scores.size() > most || alike.size() > most)
+    return false;
+  if (Operation *last = weighs.back();
+      hasCrosswise() &&
+      (!isTransposed() || isTransposedWeigh(last) ||
+       last->getOperand(0) != weighs[1]->getOperand(0) ||
+       getBatch(last->getResult(0)) != getBatch(getWeights())))
     return false;
   const Value first = weighs.front()->getResult(0);
-  return llvm::all_of(
-             weighs,
-             [&](Operation *each) {
-               auto weigh = dyn_cast<WeighOp>(each);
-               return (weigh && weigh.getTransposed()) == isTransposed() &&
-                      getSizes(each->getOperand(0)) == getSizes(getWeights()) &&
-                      getBatch(each->getResult(0)) == getBatch(first);
-             }) &&
+  return llvm::all_of(alike,
+                      [&](Operation *each) {
+                        return isTransposedWeigh(each) == isTransposed() &&
+                               getSizes(each->getOperand(0)) ==
+                                   getSizes(getWeights()) &&
+                               getBatch(each->getResult(0)) == getBatch(first);
+                      }) &&
          llvm::all_equal(llvm::map_range(getMatrices(), [](OpOperand *use) {
            return getElementType(use->get());
          }));

@@ -25,6 +25,8 @@ struct Chain {
   /// Whether one `gfk.chain` can compute it.
   bool fitsKernel() const;
   bool isTransposed() const;
+  /// Whether a third weigh sums the second one's weights the other way.
+  bool hasCrosswise() const { return weighs.size() == 3; }
   Value getWeights() const { return weighs.front()->getOperand(0); }
   /// In the order of `gfk.chain`.
   SmallVector<OpOperand *> getMatrices() const;

@@ -55,6 +55,35 @@ static SmallVector<Chain> findChains(Block &block) {
   return chains;
 }
 
+/// Has the chain of dK and dV sum dQ too, which spares two of seven GEMMs.
+static void joinCrosswise(SmallVector<Chain> &chains) {
+  DenseMap<Value, Chain *> byWeights;
+  for (Chain &chain : chains)
+    if (chain.weighs.size() == 1 && !chain.isTransposed())
+      byWeights[chain.getWeights()] = &chain;
+  for (Chain &chain : chains) {
+    for (size_t i = 0; chain.weighs.size() == 2 && i < 2; ++i) {
+      Chain *other = byWeights.lookup(chain.weighs[i]->getOperand(0));
+      if (!other || other->weighs.empty())
+        continue;
+      const Chain all =
+          Chain::of({chain.weighs[0], chain.weighs[1], other->weighs[0]});
+      Operation *earliest =
+          *llvm::min_element(all.weighs, [](Operation *a, Operation *b) {
+            return a->isBeforeInBlock(b);
+          });
+      if (!all.fitsKernel() || !llvm::all_of(all.weighs, [&](Operation *each) {
+            return isReadyAt(each, earliest);
+          }))
+        continue;
+      chain = all;
+      other->weighs.clear();
+    }
+  }
+  llvm::erase_if(chains,
+                 [](const Chain &chain) { return chain.weighs.empty(); });
+}
+
 /// The ops that vary along both the rows and the columns of the chain's
 /// weights. Were one left outside, a later pass might store it.
 static llvm::SetVector<Operation *> findMembers(const Chain &chain) {
@@ -135,8 +164,10 @@ static void makeFusion(const Chain &chain) {
   }
 }
 
-static LogicalResult groupChains(Block &block, const FusionOptions &) {
-  const SmallVector<Chain> chains = findChains(block);
+static LogicalResult groupChains(Block &block, const FusionOptions &options) {
+  SmallVector<Chain> chains = findChains(block);
+  if (options.target.chainsCrosswise)
+    joinCrosswise(chains);
   if (chains.empty() && block.getOps<ScoresOp>().empty())
     return success();
   const auto refuse = [](Operation *op) {

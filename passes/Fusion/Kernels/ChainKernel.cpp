@@ -103,8 +103,12 @@ SmallVector<Value> ChainBuilder::buildStarts(ArrayRef<MatrixView> views,
         k.toInteger(view.findStart(k.getSpace(), getBatch(like, at)),
                     IntegerType::get(op->getContext(), 64)));
   }
-  for (const Value output : outputs)
-    for (const Index &each : locateOutput(k.getSpace(), output, at[0]))
+  const Value weights = chain.getWeights();
+  const Index pair =
+      k.getSpace().linearize(getBatch(weights, at), gf::getBatch(weights));
+  for (auto [number, output] : llvm::enumerate(outputs))
+    for (const Index &each :
+         locateOutput(k.getSpace(), output, number == 2 ? pair : at[0]))
       starts.push_back(
           k.toInteger(each, IntegerType::get(output.getContext(), 64)));
   return starts;
@@ -115,7 +119,8 @@ SmallVector<Value> ChainBuilder::buildWeights(ArrayRef<Index> at,
   for (auto [op, score] : llvm::zip_equal(chain.scores, scores))
     k.rowTotals[op->getResult(0)] = score;
   SmallVector<Value> weights;
-  for (Operation *weigh : chain.weighs) {
+  for (Operation *weigh :
+       ArrayRef(chain.weighs).drop_back(chain.hasCrosswise())) {
     for (OpOperand *use : getWeightOperands(weigh)) {
       Value weight = getElement(use->get(), use->get(), at);
       // The product rounds.
