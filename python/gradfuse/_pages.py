@@ -24,7 +24,8 @@ _HUGE_PAGE_BYTES = 2 << 20
 _LEAST_BYTES = _HUGE_PAGE_BYTES
 # Linux's, which not every build of Python names.
 _MAP_NORESERVE, _MADV_HUGEPAGE = 0x4000, 14
-_BYTES_BETWEEN_TRIMS = 256 << 20
+# What a trim gives back is faulted in again, so more of them would cost a step some percent.
+_BYTES_BETWEEN_TRIMS = 1 << 30
 _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
