@@ -130,10 +130,8 @@ check_stands_alone() {
 check_readme_example() {
   awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' "$root/README.md" >readme.py
   grep -q 'backward()' readme.py
-  local extras=
-  ! grep -q transformers readme.py || extras='[transformers]'
   run_pip uninstall --yes gradfuse 2>/dev/null
-  run_pip install "gradfuse$extras @ $1"
+  run_pip install "$1"
   check_stands_alone
   run_python readme.py
 }
