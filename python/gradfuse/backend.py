@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -93,7 +93,7 @@ def _read_options(mode: str | None, options: Mapping[str, Any]) -> Options:
     return Options("", *(options.get(name, False) for name in _FLAGS))
 
 
-def _expect_other_sizes(inputs: Iterable[fx.Node]) -> None:
+def _expect_other_sizes() -> None:
     """Has Dynamo's next trace leave open both batch and length, whichever of them has changed.
 
     By itself it would trace once for each. They are the axes of a matrix of integers or flags,
@@ -101,17 +101,18 @@ def _expect_other_sizes(inputs: Iterable[fx.Node]) -> None:
     """
     from torch._dynamo import pgo
 
+    tracer, is_late = InstructionTranslator.current_tx(), False
+    # Also those that the graph does not read, such as labels that pass over a break in it.
     tensors = {
-        source.name: example
-        for node in inputs
-        if isinstance(example := node.meta["example_value"], Tensor)
+        each.source.name: example
+        for each in tracer.output.tracked_fakes
+        if isinstance(example := each.fake, Tensor)
         and not isinstance(example, torch.nn.Parameter)
-        and not (source := node._dynamo_source).guard_source.is_unspecialized_nn_module()
+        and not each.source.guard_source.is_unspecialized_nn_module()
         and example.ndim in (2, 3)
     }
     is_table = {name: x.ndim == 2 and not x.is_floating_point() for name, x in tensors.items()}
     first = next((x for name, x in tensors.items() if is_table[name] or x.ndim == 3), None)
-    tracer, is_late = InstructionTranslator.current_tx(), False
     for name, each in tensors.items():
         if is_table[name] or (first is not None and str(each.shape[:2]) == str(first.shape[:2])):
             note = functools.partial(pgo.update_automatic_dynamic, tracer, name)
@@ -138,7 +139,7 @@ def compile_graph(
     origin = code.co_filename, code.co_firstlineno
     flags = _read_options(mode, options or {})
     with contextlib.suppress(ImportError, AttributeError, TypeError):  # An older PyTorch
-        _expect_other_sizes(graph.graph.find_nodes(op="placeholder"))
+        _expect_other_sizes()
     lowered = compile_partly(graph, Request("graph", origin, flags, findings, {}, is_partial=True))
 
     programs = [each.program for each in lowered.runners]
