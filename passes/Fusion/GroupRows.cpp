@@ -222,7 +222,8 @@ void RowGrouper::run() {
   for (Operation &op : block.without_terminator()) {
     if (isElemental(&op) || isa<ConstantOp>(op))
       continue;
-    if (isFreeStore(&op, findLoads(&op)) && !results.contains(op.getResult(0)))
+    if (isa<MaterializeOp>(op) && isFreeStore(&op, findLoads(&op)) &&
+        !results.contains(op.getResult(0)))
       postponed.insert(&op);
     else
       place(&op);

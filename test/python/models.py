@@ -47,6 +47,13 @@ FAMILIES = {
 EXPERT_WEIGHTS = {"target_modules": [], "target_parameters": ["gate_up_proj", "down_proj"]}
 
 
+def perturb(model):
+    for parameter in model.parameters():
+        if parameter.ndim == 1 or not parameter.any():  # Biases start at 0, and norms at 1.
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    return model
+
+
 def build(family, implementation=None, attention=None, **changes):
     torch.manual_seed(0)
     settings = SHARED | FAMILIES.get(family, {}) | changes
@@ -55,10 +62,7 @@ def build(family, implementation=None, attention=None, **changes):
         experts_implementation=implementation,
         attn_implementation=attention,
     )
-    for parameter in model.parameters():
-        if parameter.ndim == 1 or not parameter.any():  # Biases start at 0, and norms at 1.
-            parameter.data += 0.2 * torch.randn_like(parameter)
-    return model
+    return perturb(model)
 
 
 def add_lora(model, **targets):

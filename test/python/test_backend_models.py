@@ -9,6 +9,7 @@ import re
 import pytest
 import torch
 import transformers
+from models import FAMILIES, perturb
 
 import gradfuse
 
@@ -51,16 +52,10 @@ DECODERS = {
     | {"num_experts": 8, "moe_intermediate_size": 16, "output_router_logits": True},
     "granitemoe": ROUTED | {"num_local_experts": 4, "tie_word_embeddings": True},
     "gpt_oss": ROUTED | {"num_local_experts": 4, "head_dim": 8, "sliding_window": 4},
-    "deepseek_v3": {
+    "deepseek_v3": FAMILIES["deepseek_v3"]
+    | {
         "num_key_value_heads": 4,
         "num_experts_per_tok": 2,
-        "n_routed_experts": 8,
-        "moe_intermediate_size": 16,
-        "n_group": 2,
-        "topk_group": 1,
-        "first_k_dense_replace": 0,
-        "q_lora_rank": 16,
-        "kv_lora_rank": 16,
         "qk_rope_head_dim": 8,
         "qk_nope_head_dim": 8,
         "v_head_dim": 8,
@@ -115,10 +110,7 @@ def build(family, attention):
         if "does not support an attention implementation" not in str(error):
             raise
         pytest.skip(f"transformers has no {attention} attention for {family}")
-    for parameter in model.parameters():
-        if parameter.ndim == 1 or not parameter.any():  # Biases start at 0, and norms at 1.
-            parameter.data += 0.2 * torch.randn_like(parameter)
-    return model.train()
+    return perturb(model).train()
 
 
 def make_batch(count, length):

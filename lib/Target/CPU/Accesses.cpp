@@ -127,8 +127,6 @@ llvm::Value *BlockEmitter::emitSharedLoad(LoadOp op, llvm::Value *base,
   llvm::Type *element = getStoredType(ir, tensor);
   const int64_t count = offsets.countSpanned();
   llvm::Value *address = ir.CreateGEP(element, module.getAddress(tensor), base);
-  if (footprint)
-    listRun(address, 1);
   llvm::Value *stored = ir.CreateAlignedLoad(
       count == 1 ? element : llvm::FixedVectorType::get(element, count),
       address, llvm::Align(getElementBytes(tensor)));
@@ -139,7 +137,7 @@ llvm::Value *BlockEmitter::emitSharedLoad(LoadOp op, llvm::Value *base,
 }
 
 /// Looks each lane up in a table of `count` elements, which fits in a vector.
-/// LLVM makes one permutation of it, at a tenth of a gather's time.
+/// LLVM makes one permutation of it, in place of a gather.
 static llvm::Value *permute(IrBuilder &ir, llvm::Value *table, int64_t count,
                             llvm::Type *element, llvm::Value *places,
                             llvm::Align align) {

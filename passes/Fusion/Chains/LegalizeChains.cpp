@@ -17,7 +17,8 @@ public:
 
 private:
   Value buildOnes(GraphBuilder &g, Value weights, int64_t axis) const;
-  Value sumInChain(GraphBuilder &g, Value x, SmallVector<int64_t> axes) const;
+  bool replaceByChain(GraphBuilder &g, SumOp sum, Value x,
+                      SmallVector<int64_t> axes) const;
   bool trySum(GraphBuilder &g, SumOp sum);
   bool tryStats(GraphBuilder &g, SoftmaxStatsOp stats);
   void followBatchSum(GraphBuilder &g, Operation *op);
@@ -74,29 +75,31 @@ Value ChainLegalizer::buildOnes(GraphBuilder &g, Value weights,
   return g.broadcast(g.scalar(1, tiled.at(weights)), sizes);
 }
 
-/// Null unless the last of `axes` is that of the rows or of the columns.
-Value ChainLegalizer::sumInChain(GraphBuilder &g, Value x,
-                                 SmallVector<int64_t> axes) const {
+/// Replaces `sum` by a chain that sums `x` over `axes`, if the last of them is
+/// that of the rows or of the columns.
+bool ChainLegalizer::replaceByChain(GraphBuilder &g, SumOp sum, Value x,
+                                    SmallVector<int64_t> axes) const {
   const int64_t rank = getRank(x);
   if (axes.empty() || axes.back() < rank - 2)
-    return {};
+    return false;
   const int64_t axis = axes.pop_back_val();
   const Value weighed =
       buildWeigh(g, x, buildOnes(g, x, axis), axis == rank - 2, x);
   if (!Chain::of(weighed.getDefiningOp()).fitsKernel())
-    return {};
+    return false;
   SmallVector<Size> sizes = getSizes(x);
   sizes[axis] = 1;
-  return g.sum(g.reshape(g.slice(weighed, rank - 1, 0, 1), sizes), axes);
+  const Value total =
+      g.sum(g.reshape(g.slice(weighed, rank - 1, 0, 1), sizes), axes);
+  sum.replaceAllUsesWith(g.convert(g.reshape(total, getSizes(sum.getResult())),
+                                   getElementType(sum)));
+  return true;
 }
 
 bool ChainLegalizer::trySum(GraphBuilder &g, SumOp sum) {
   const Value x = sum.getX();
-  if (const Value total = sumInChain(g, x, getReducedAxes(sum))) {
-    sum.replaceAllUsesWith(g.convert(
-        g.reshape(total, getSizes(sum.getResult())), getElementType(sum)));
+  if (replaceByChain(g, sum, x, getReducedAxes(sum)))
     return true;
-  }
   const Value terms = g.create<ConvertOp>(withElementType(x, g.f32()), x);
   tiled.insert({terms, tiled.at(x)});
   unsummed[sum] = terms;
@@ -151,9 +154,7 @@ void ChainLegalizer::followBatchSum(GraphBuilder &g, Operation *op) {
       if (own[axis] != sizes[axis] ||
           llvm::is_contained(sum.getAxes(), axis - added))
         axes.push_back(axis);
-    if (const Value total = sumInChain(g, terms, axes))
-      sum.replaceAllUsesWith(
-          g.convert(g.reshape(total, getSizes(result)), getElementType(sum)));
+    replaceByChain(g, sum, terms, axes);
   }
 }
 
